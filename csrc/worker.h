@@ -1,0 +1,35 @@
+// The boundary between portable code and the kernel's builds, one for each instruction set.
+#pragma once
+
+#include "problem.h"
+
+namespace jointsurv {
+
+// One thread's scratch space. Subjects are integrated side by side, one to a vector lane, and no
+// subject's result depends on its neighbours.
+class Worker {
+ public:
+  virtual ~Worker() = default;
+  virtual int lanes() const = 0;
+  // Integrates `count` subjects, at most lanes(), and adds them to the running sums.
+  virtual void integrate(const Index* subjects, int count) = 0;
+  // Writes out the running sums that the task asks for, and restarts them.
+  virtual void flush(double* gradient, double* hessian) = 0;
+};
+
+using WorkerFactory = Worker* (*)(const Task&);
+
+namespace portable {
+Worker* new_worker(const Task& task);
+}
+namespace neon {
+Worker* new_worker(const Task& task);
+}
+namespace avx2 {
+Worker* new_worker(const Task& task);
+}
+namespace avx512 {
+Worker* new_worker(const Task& task);
+}
+
+}  // namespace jointsurv

@@ -1,0 +1,37 @@
+project(
+  'jointsurv',
+  'c',
+  'cpp',
+  'cython',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.3',
+  default_options: ['buildtype=release', 'cpp_std=c++17', 'warning_level=2'],
+)
+
+py = import('python').find_installation(pure: false)
+
+subdir('csrc')
+
+py.extension_module(
+  '_marshal',
+  'src/jointsurv/data/_marshal.pyx',
+  override_options: ['warning_level=1', 'werror=false'],
+  install: true,
+  subdir: 'jointsurv/data',
+)
+
+install_subdir(
+  'src/jointsurv',
+  install_dir: py.get_install_dir(),
+  exclude_files: ['data/_marshal.pyx'],
+  exclude_directories: [
+    '__pycache__',
+    'analysis/__pycache__',
+    'data/__pycache__',
+    'estimation/__pycache__',
+    'likelihood/__pycache__',
+    'report/__pycache__',
+    'spec/__pycache__',
+  ],
+)

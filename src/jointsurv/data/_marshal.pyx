@@ -1,0 +1,228 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""Ragged visits and time ranges into the flat arrays that the kernel reads."""
+
+import numpy as np
+
+from libc.math cimport ceil, fmax, fmin, pow, sqrt
+from libc.stdint cimport int64_t
+
+
+cdef check_subjects(const int64_t[::1] subject, Py_ssize_t count):
+    if subject.shape[0] and not 0 <= np.min(subject) <= np.max(subject) < count:
+        raise ValueError("a subject index is out of range")
+
+
+cdef check_offsets(const int64_t[::1] offsets, Py_ssize_t count, Py_ssize_t total):
+    if offsets.shape[0] != count + 1 or offsets[0] != 0 or offsets[count] != total:
+        raise ValueError("offsets must run from 0 to the number of rows")
+    if count and np.diff(offsets).min() < 0:
+        raise ValueError("offsets must not fall")
+
+
+def group_rows(const int64_t[::1] subject, const double[::1] time, Py_ssize_t count):
+    """Return (offsets, order): the rows by subject, then by time, then as given."""
+    if time.shape[0] != subject.shape[0]:
+        raise ValueError("subject and time differ in length")
+    check_subjects(subject, count)
+    offsets_array = np.zeros(count + 1, dtype=np.int64)
+    order_array = np.empty(subject.shape[0], dtype=np.int64)
+    cdef int64_t[::1] offsets = offsets_array, order = order_array
+    cdef int64_t[::1] filled = np.zeros(count, dtype=np.int64)
+    cdef Py_ssize_t row, i, place
+    with nogil:
+        for row in range(subject.shape[0]):
+            offsets[subject[row] + 1] += 1
+        for i in range(count):
+            offsets[i + 1] += offsets[i]
+        for row in range(subject.shape[0]):
+            i = subject[row]
+            place = offsets[i] + filled[i]
+            filled[i] += 1
+            while place > offsets[i] and time[order[place - 1]] > time[row]:
+                order[place] = order[place - 1]
+                place -= 1
+            order[place] = row
+    return offsets_array, order_array
+
+
+def take_groups(const int64_t[::1] offsets, const int64_t[::1] chosen):
+    """Return (offsets, rows) of the chosen subjects' rows."""
+    check_subjects(chosen, offsets.shape[0] - 1)
+    check_offsets(offsets, offsets.shape[0] - 1, np.max(offsets))
+    new_array = np.zeros(chosen.shape[0] + 1, dtype=np.int64)
+    cdef int64_t[::1] new = new_array
+    cdef Py_ssize_t i, k
+    for i in range(chosen.shape[0]):
+        new[i + 1] = new[i] + offsets[chosen[i] + 1] - offsets[chosen[i]]
+    rows_array = np.empty(new[chosen.shape[0]], dtype=np.int64)
+    cdef int64_t[::1] rows = rows_array
+    with nogil:
+        for i in range(chosen.shape[0]):
+            for k in range(new[i + 1] - new[i]):
+                rows[new[i] + k] = offsets[chosen[i]] + k
+    return new_array, rows_array
+
+
+def locate(
+    const int64_t[::1] offsets,
+    const double[::1] starts,
+    const int64_t[::1] subject,
+    const double[::1] time,
+):
+    """For each (subject, time), its last row that starts earlier, else its first row, else -1."""
+    if time.shape[0] != subject.shape[0]:
+        raise ValueError("subject and time differ in length")
+    check_offsets(offsets, max(offsets.shape[0] - 1, 0), starts.shape[0])
+    check_subjects(subject, offsets.shape[0] - 1)
+    rows_array = np.empty(subject.shape[0], dtype=np.int64)
+    cdef int64_t[::1] rows = rows_array
+    cdef Py_ssize_t k, low, high, middle
+    with nogil:
+        for k in range(subject.shape[0]):
+            low, high = offsets[subject[k]], offsets[subject[k] + 1]
+            while high - low > 1:
+                middle = (low + high) // 2
+                if starts[middle] < time[k]:
+                    low = middle
+                else:
+                    high = middle
+            rows[k] = low if high > low else -1
+    return rows_array
+
+
+def cross_product_roots(const int64_t[::1] offsets, const double[:, ::1] columns):
+    """Each subject's triangular R, by rows, such that R'R is its cross-products of the columns.
+
+    Gentleman's square-root-free rotations never form the cross-products themselves, which would
+    lose twice as many digits to uncentred data.
+    """
+    cdef Py_ssize_t count = max(offsets.shape[0] - 1, 0), size = columns.shape[0]
+    check_offsets(offsets, count, columns.shape[1])
+    roots_array = np.zeros((count, size * (size + 1) // 2))
+    cdef double[:, ::1] roots = roots_array
+    cdef double[::1] x = np.empty(size)
+    cdef Py_ssize_t i, row, j, k, first
+    cdef double weight, pivot, inverse, cosine, sine, value
+    with nogil:
+        for i in range(count):
+            for row in range(offsets[i], offsets[i + 1]):
+                for j in range(size):
+                    x[j] = columns[j, row]
+                weight, first = 1, 0
+                for j in range(size):
+                    pivot = roots[i, first] + weight * x[j] * x[j]
+                    if pivot > roots[i, first] or (pivot > 0 and x[j] != 0):
+                        inverse = 1 / pivot
+                        cosine, sine = roots[i, first] * inverse, weight * x[j] * inverse
+                        roots[i, first] = pivot
+                        weight *= cosine
+                        for k in range(j + 1, size):
+                            value = x[k]
+                            x[k] = value - x[j] * roots[i, first + k - j]
+                            roots[i, first + k - j] *= cosine
+                            roots[i, first + k - j] += sine * value
+                    first += size - j
+            first = 0
+            for j in range(size):
+                roots[i, first] = sqrt(roots[i, first])
+                for k in range(1, size - j):
+                    roots[i, first + k] *= roots[i, first]
+                first += size - j
+    return roots_array
+
+
+def cut_ranges(
+    const double[::1] lower,
+    const double[::1] upper,
+    const double[::1] cuts,
+    const int64_t[::1] own_offsets,
+    const double[::1] own_cuts,
+):
+    """Split each (lower, upper] at the common cuts and at its own, both sorted.
+
+    Returns (offsets, starts, stops) of the panels. An empty range has none.
+    """
+    cdef Py_ssize_t count = lower.shape[0]
+    if upper.shape[0] != count:
+        raise ValueError("lower and upper differ in length")
+    check_offsets(own_offsets, count, own_cuts.shape[0])
+    offsets_array = np.zeros(count + 1, dtype=np.int64)
+    bounds_array = np.empty((2, count * (cuts.shape[0] + 1) + own_cuts.shape[0]))
+    cdef int64_t[::1] offsets = offsets_array
+    cdef double[:, ::1] bounds = bounds_array
+    cdef Py_ssize_t i, common, own, panel = 0
+    cdef double start, stop
+    with nogil:
+        for i in range(count):
+            start, common, own = lower[i], 0, own_offsets[i]
+            while start < upper[i]:
+                while common < cuts.shape[0] and not cuts[common] > start:
+                    common += 1
+                while own < own_offsets[i + 1] and not own_cuts[own] > start:
+                    own += 1
+                stop = upper[i]
+                if common < cuts.shape[0]:
+                    stop = fmin(stop, cuts[common])
+                if own < own_offsets[i + 1]:
+                    stop = fmin(stop, own_cuts[own])
+                bounds[0, panel], bounds[1, panel] = start, stop
+                panel += 1
+                start = stop
+            offsets[i + 1] = panel
+    return offsets_array, bounds_array[0, :panel], bounds_array[1, :panel]
+
+
+cdef inline double raised(double base, int power) noexcept nogil:
+    cdef double result = 1
+    while power:
+        if power & 1:
+            result *= base
+        base *= base
+        power >>= 1
+    return result
+
+
+def fill_panels(
+    const double[::1] starts,
+    const double[::1] stops,
+    const double[:, ::1] unit_nodes,
+    const double[:, ::1] unit_weights,
+    int power,
+    double span,
+    int fewest,
+):
+    """Gauss-Legendre nodes on each panel, laid evenly in the power-th root of time.
+
+    Row n of unit_nodes and unit_weights is the n-point rule on (0, 1). A panel as long as `span`
+    gets the last of them, and a shorter one fewer nodes, down to `fewest`.
+    Returns (offsets by panel, times, weights).
+    """
+    cdef Py_ssize_t count = starts.shape[0], most = unit_nodes.shape[0] - 1, p, k, n
+    if stops.shape[0] != count or not 1 <= fewest <= most <= unit_nodes.shape[1] or power < 1:
+        raise ValueError("the panels or the rules are inconsistent")
+    if np.shape(unit_weights) != np.shape(unit_nodes):
+        raise ValueError("unit_nodes and unit_weights differ in shape")
+    offsets_array = np.zeros(count + 1, dtype=np.int64)
+    cdef int64_t[::1] offsets = offsets_array
+    cdef double[::1] firsts = np.empty(count)
+    cdef double share, u, slope, width
+    with nogil:
+        for p in range(count):
+            share = (stops[p] - starts[p]) / span
+            firsts[p] = starts[p] / stops[p]
+            if power > 1:
+                firsts[p] = pow(firsts[p], 1.0 / power) if firsts[p] > 0 else 0
+                share = fmax(share, 1 - firsts[p])
+            n = <Py_ssize_t>fmin(fmax(ceil(most * sqrt(share)), fewest), most)
+            offsets[p + 1] = offsets[p] + n
+    times_array, weights_array = np.empty(offsets[count]), np.empty(offsets[count])
+    cdef double[::1] times = times_array, weights = weights_array
+    with nogil:
+        for p in range(count):
+            n, width = offsets[p + 1] - offsets[p], 1 - firsts[p]
+            for k in range(n):
+                u = firsts[p] + width * unit_nodes[n, k]
+                slope = stops[p] * raised(u, power - 1)
+                times[offsets[p] + k] = slope * u
+                weights[offsets[p] + k] = slope * power * width * unit_weights[n, k]
+    return offsets_array, times_array, weights_array
