@@ -1,0 +1,48 @@
+"""Array types, ragged indexing and exact numerical derivatives."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+# Real, or complex while a derivative is being taken.
+Numbers = NDArray[Any]
+# Maps the last axis of its argument, and is analytic in it.
+Smooth = Callable[[Numbers], Numbers]
+
+# f(x + ih) = f(x) + ih f'(x) to rounding, with nothing subtracted.
+IMAGINARY_STEP = 1e-100
+
+
+def owners(offsets: Ints) -> Ints:
+    """For ragged rows, where group i owns offsets[i] up to offsets[i + 1]: each row's group."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def offsets_of(groups: Ints, count: int) -> Ints:
+    """The inverse of `owners`."""
+    return np.concatenate([[0], np.cumsum(np.bincount(groups, minlength=count))])
+
+
+def group_sums(groups: Ints, values: Floats, count: int) -> Floats:
+    """The sum of the values in each of `count` groups."""
+    return np.bincount(groups, values, count).astype(float, copy=False)
+
+
+def jacobian(function: Smooth, at: Floats) -> Floats:
+    """Derivatives, outputs by inputs. Leading axes of `at` are kept."""
+    steps = at[..., None, :] + 1j * IMAGINARY_STEP * np.eye(at.shape[-1])
+    return np.asarray(np.swapaxes(function(steps).imag, -1, -2) / IMAGINARY_STEP)
+
+
+def weighted_hessian(function: Smooth, at: Floats, weights: Floats) -> Floats:
+    """The Hessian of weights @ function."""
+    hessian = np.empty((len(at), len(at)))
+    for k, step in enumerate(np.diag(1e-6 * np.where(at == 0, 1, np.abs(at)))):
+        above, below = weights @ jacobian(function, np.array([at + step, at - step]))
+        hessian[k] = (above - below) / (2 * step[k])
+    return (hessian + hessian.T) / 2

@@ -1,0 +1,128 @@
+"""Counts over the whole cohort, and the refusals that only they can justify."""
+
+from collections import Counter
+from dataclasses import dataclass, fields
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from jointsurv.data.assembly import DataOptions
+from jointsurv.data.cohort import CENSORED, Cohort
+from jointsurv.data.columns import is_text, shown
+from jointsurv.data.shards import Shards
+from jointsurv.errors import DataError, counted, listing
+from jointsurv.spec import limits
+from jointsurv.spec.model import Specification
+
+
+@dataclass(frozen=True)
+class Census:
+    """What a cohort holds. Counts ignore weights."""
+
+    subjects: int
+    weight: float
+    delayed: int  # Subjects who entered after the origin.
+    censored: int
+    without_visits: int
+    visits: int  # Rows with any marker's value.
+    visits_before_entry: int
+    events: dict[str, int]  # By cause.
+    values: dict[str, int]  # By marker, as are the next two.
+    missing_values: dict[str, int]
+    beyond_limits: dict[str, int]
+    dropped: dict[str, int]
+    # Sums that tell one cohort's outcomes and markers from another's.
+    checksums: dict[str, float]
+
+    def __add__(self, other: "Census") -> "Census":
+        def add(a: Any, b: Any) -> Any:
+            return {k: a.get(k, 0) + b.get(k, 0) for k in a | b} if isinstance(a, dict) else a + b
+
+        return Census(*(add(getattr(self, f.name), getattr(other, f.name)) for f in fields(self)))
+
+
+def _count(cohort: Cohort) -> Census:
+    visits, subject, weights = cohort.visits, cohort.visits.subject, cohort.case_weights
+    seen = {name: ~np.isnan(y) for name, y in visits.measured.items()}
+    used = np.any([np.zeros(len(subject), dtype=bool), *seen.values()], axis=0)
+    beyond: Counter[str] = Counter()
+    for name, limit in visits.lower.items():
+        beyond[name] += int(np.sum(visits.measured[name] <= limit))
+    for name, limit in visits.upper.items():
+        beyond[name] += int(np.sum(visits.measured[name] >= limit))
+    events = np.bincount(cohort.cause - CENSORED, minlength=len(cohort.causes) + 1).tolist()
+    sums = {f"marker {name}": np.abs(y[seen[name]]).sum() for name, y in visits.measured.items()}
+    sums |= {"entry": np.sum(weights * cohort.entry), "exit": np.sum(weights * cohort.exit)}
+    return Census(
+        subjects=len(cohort),
+        weight=float(weights.sum()),
+        delayed=int(np.sum(cohort.entry + cohort.shift > cohort.origin)),
+        censored=events[0],
+        without_visits=int(np.sum(np.bincount(subject[used], minlength=len(cohort)) == 0)),
+        visits=int(used.sum()),
+        visits_before_entry=int(np.sum(used & (visits.time < cohort.entry[subject]))),
+        events=dict(zip(cohort.causes, events[1:], strict=True)),
+        values={name: int(mask.sum()) for name, mask in seen.items()},
+        missing_values={name: int(np.sum(~mask)) for name, mask in seen.items()},
+        beyond_limits=dict(beyond),
+        dropped=dict(cohort.dropped),
+        checksums={name: float(value) for name, value in sums.items()},
+    )
+
+
+def _first_ids(cohort: Cohort) -> str:
+    return listing(cohort.ids[np.sort(np.argsort(cohort.position)[:6])].sort_values())
+
+
+def _check_status(spec: Specification, census: Census) -> None:
+    status, causes = shown(spec.outcome.status), sorted(census.events)
+    limits.require(len(causes), limits.CAUSES, f"causes in '{status}'", DataError)
+    if census.censored:
+        return
+    if spec.censored is None and causes == ["1", "2"]:
+        raise DataError(
+            f"'{status}' holds only 1 and 2, for all {counted(census.subjects, 'subject')}. If 1 "
+            "means censored, as in R, pass censored=1. If both are causes, pass censored=0."
+        )
+    numeric = all(cause.lstrip("-").replace(".", "", 1).isdigit() for cause in causes)
+    if not numeric and (spec.censored is None or len(causes) > 1) and spec.censored != "":
+        raise DataError(
+            f"'{status}' holds {listing(causes)}, and never the censoring label "
+            f"'{spec.censored_label}'. Name it with censored=, or pass censored=\"\" if no one is."
+        )
+
+
+def _follows_time(cohort: Cohort, name: str) -> bool:
+    """Whether a visit covariate's steps are all but determined by the visit times."""
+    visits = cohort.visits
+    if name not in visits.covariates or is_text(visits.covariates[name]):
+        return False
+    within = np.diff(visits.subject) == 0
+    steps = np.diff(visits.covariates[name])[within]
+    if np.mean(steps != 0) < 0.9 or len(steps) < 20:
+        return False
+    time = (visits.time - visits.time.mean()) / (visits.time.std() or 1)
+    powers = np.diff(np.vander(time, 5)[:, :-1], axis=0)[within]
+    left = steps - powers @ np.linalg.lstsq(powers, steps)[0]
+    return bool(left @ left < 0.1 * (steps @ steps) or abs(np.sign(steps).mean()) > 0.99)
+
+
+def take_census(spec: Specification, shards: Shards[Cohort], options: DataOptions) -> Census:
+    """Count the cohort, and refuse it if it looks miscoded as a whole."""
+    census = reduce(Census.__add__, shards.map(_count))
+    _check_status(spec, census)
+    if 0 < census.visits == census.visits_before_entry and not options.allow_early_visits:
+        raise DataError(
+            f"'{spec.time}' is before '{shown(spec.outcome.entry or 'origin')}' in all "
+            f"{counted(census.visits, 'visit')} (id {shards.first(_first_ids)}). Visit times must "
+            "be on the clock of entry and exit. If they are, pass allow_early_visits=True."
+        )
+    for name in spec.hazard_covariates:
+        if shards.first(_follows_time, name):
+            raise DataError(
+                f"'{name}' moves with '{spec.time}' from visit to visit, and the hazard needs it "
+                f"between visits. Write it in the formula as a function of '{spec.time}', such as "
+                f"I({spec.time}**2) or I(age_at_origin + {spec.time})."
+            )
+    return census

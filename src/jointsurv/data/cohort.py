@@ -1,0 +1,119 @@
+"""A checked cohort, as arrays."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.arrays import Floats, Ints, Mask, offsets_of, owners
+from jointsurv.data import _marshal
+from jointsurv.data.tables import Values
+
+CENSORED = -1
+
+
+def take(columns: Mapping[str, Values], rows: Ints | Mask) -> dict[str, Values]:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Timed rows, sorted by subject and then by time."""
+
+    offsets: Ints
+    time: Floats
+    # Covariates that change within some subject. Each holds from just after a row's time, and a
+    # subject's first value also holds before it.
+    covariates: dict[str, Values]
+    # Markers' values, NaN where not measured, and detection limits, by marker name.
+    measured: dict[str, Floats] = field(default_factory=dict)
+    lower: dict[str, Floats] = field(default_factory=dict)
+    upper: dict[str, Floats] = field(default_factory=dict)
+
+    @property
+    def subject(self) -> Ints:
+        return owners(self.offsets)
+
+    def _select(self, offsets: Ints, rows: Ints | Mask) -> "Rows":
+        groups = (self.covariates, self.measured, self.lower, self.upper)
+        return Rows(offsets, self.time[rows], *(take(group, rows) for group in groups))
+
+    def of(self, subjects: Ints) -> "Rows":
+        return self._select(*_marshal.take_groups(self.offsets, subjects))
+
+    def where(self, keep: Mask) -> "Rows":
+        return self._select(offsets_of(self.subject[keep], len(self.offsets) - 1), keep)
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Arrays are by subject. Times are on the clock that formulas see."""
+
+    ids: "pd.Index[Any]"
+    position: Ints  # Each subject's place in the whole cohort.
+    time_name: str
+    origin: float
+    shift: Floats  # Add this to a time to get the user's. It is zero unless clocks are reset.
+    entry: Floats
+    exit: Floats
+    cause: Ints  # A place in `causes`, or CENSORED.
+    causes: tuple[str, ...]
+    covariates: dict[str, Values]  # Those that no subject's rows disagree on.
+    visits: Rows
+    periods: Rows  # The subjects table's (start, stop] rows, by their starts.
+    levels: dict[str, list[Any]]  # The labels of markers whose values are codes for them.
+    weights: Floats | None = None
+    clusters: "pd.Index[Any] | None" = None
+    # What was left out on the way here, by a phrase for the summary.
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def case_weights(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def changing(self) -> frozenset[str]:
+        """The names whose values depend on time."""
+        return frozenset([self.time_name, *self.visits.covariates, *self.periods.covariates])
+
+    def had(self, cause: str) -> Mask:
+        """Who had an event of the cause."""
+        if cause not in self.causes:
+            return np.zeros(len(self), dtype=bool)
+        return np.asarray(self.cause == self.causes.index(cause))
+
+    def of(self, subjects: Ints) -> "Cohort":
+        """Some subjects, in the given order, with any repeats."""
+        return replace(
+            self,
+            ids=self.ids[subjects],
+            position=self.position[subjects],
+            shift=self.shift[subjects],
+            entry=self.entry[subjects],
+            exit=self.exit[subjects],
+            cause=self.cause[subjects],
+            covariates=take(self.covariates, subjects),
+            visits=self.visits.of(subjects),
+            periods=self.periods.of(subjects),
+            weights=None if self.weights is None else self.weights[subjects],
+            clusters=None if self.clusters is None else self.clusters[subjects],
+            dropped=Counter(),
+        )
+
+    def until(self, landmark: Floats) -> "Cohort":
+        """What is known at each subject's landmark, supposing them event-free there."""
+        known = self.periods.time <= landmark[self.periods.subject]
+        known[self.periods.offsets[:-1]] = True
+        return replace(
+            self,
+            exit=landmark,
+            cause=np.full(len(self), CENSORED),
+            visits=self.visits.where(self.visits.time <= landmark[self.visits.subject]),
+            periods=self.periods.where(known),
+        )

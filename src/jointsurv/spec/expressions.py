@@ -1,0 +1,286 @@
+"""Arithmetic inside formulas.
+
+Expressions have Python's syntax but are never given to Python: they are walked here, and can reach
+only columns and the functions listed below. That is why loading a stored fit runs no code.
+Every function accepts a complex step in time, which is how slopes are found.
+"""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from jointsurv.errors import ModelError
+from jointsurv.spec.transforms import TRANSFORMS, Sample
+
+Lookup = Callable[[str], Any]
+
+
+def _real(value: Any) -> Any:
+    return value.real if isinstance(value, np.ndarray) else value
+
+
+def _stepped(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *values: np.asarray(function(*map(_real, values)), dtype=float)
+
+
+def _maximum(a: Any, b: Any) -> Any:
+    return np.where(_real(a) < _real(b), b, a)
+
+
+def _minimum(a: Any, b: Any) -> Any:
+    return np.where(_real(a) > _real(b), b, a)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if np.iscomplexobj(base) and not np.iscomplexobj(exponent):
+        slope = exponent * base.real ** (exponent - 1)
+        return base.real**exponent + 1j * np.where(base.imag == 0, 0, base.imag * slope)
+    return base**exponent
+
+
+def _is_in(values: Any, options: Any) -> Any:
+    return np.isin(np.asarray(values), options)
+
+
+_SMOOTH: dict[str, Callable[..., Any]] = {
+    name: getattr(np, name)
+    for name in ("exp", "exp2", "expm1", "sin", "cos", "tan", "tanh", "arctan", "arcsinh", "square")
+}
+_SMOOTH |= {"I": lambda x: x, "expit": lambda x: 1 / (1 + np.exp(-x))}
+# Their derivatives can be unbounded at the origin.
+_SINGULAR: dict[str, Callable[..., Any]] = {
+    name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "sqrt")
+}
+_SINGULAR |= {"power": _power, "logit": lambda p: np.log(p / (1 - p))}
+_KINKED: dict[str, Callable[..., Any]] = {
+    "abs": lambda x: _maximum(x, -x),
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "pmax": _maximum,
+    "pmin": _minimum,
+    "clip": lambda x, low, high: _minimum(_maximum(x, low), high),
+    "where": lambda test, a, b: np.where(test != 0, a, b),
+    "sign": _stepped(np.sign),
+    "floor": _stepped(np.floor),
+    "ceil": _stepped(np.ceil),
+}
+_FUNCTIONS = _SMOOTH | _SINGULAR | _KINKED
+_OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: _power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.FloorDiv: _stepped(np.floor_divide),
+    ast.Mod: lambda a, b: a - b * np.floor_divide(_real(a), _real(b)),
+    ast.Invert: _stepped(np.logical_not),
+    ast.BitAnd: _stepped(np.logical_and),
+    ast.BitOr: _stepped(np.logical_or),
+    ast.Eq: _stepped(operator.eq),
+    ast.NotEq: _stepped(operator.ne),
+    ast.Lt: _stepped(operator.lt),
+    ast.LtE: _stepped(operator.le),
+    ast.Gt: _stepped(operator.gt),
+    ast.GtE: _stepped(operator.ge),
+    ast.In: _stepped(_is_in),
+}
+_CONSTANTS = {"np.pi": np.pi, "np.e": np.e, "np.inf": np.inf}
+_DEEPEST = 100
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> ast.expr:
+    """The syntax tree. A name in backticks is a column."""
+    try:
+        tree = ast.parse(re.sub("`([^`]*)`", lambda name: column(name[1]), text).strip(), "", "eval")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise ModelError(f"Cannot read the expression '{text}'.") from None
+    level: list[ast.AST] = [tree]
+    for _ in range(_DEEPEST):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise ModelError(f"An expression is nested more than {_DEEPEST} deep.")
+    return tree.body
+
+
+def column(name: str) -> str:
+    """The expression for a column of any name."""
+    return f"Q({name!r})"
+
+
+def dotted_name(node: ast.AST) -> str | None:
+    """The text of a bare, dotted or quoted name."""
+    match node:
+        case ast.Name(name) | ast.Call(ast.Name("Q"), [ast.Constant(str(name))], []):
+            return name
+        case ast.Attribute(owner, name) if (prefix := dotted_name(owner)) is not None:
+            return f"{prefix}.{name}"
+    return None
+
+
+def function_name(node: ast.AST) -> str | None:
+    """The function that a node calls, without a NumPy prefix."""
+    if isinstance(node, ast.Call) and dotted_name(node) is None:
+        return re.sub(r"^(np|numpy)\.", "", dotted_name(node.func) or "")
+    return None
+
+
+def _operands(node: ast.AST) -> list[ast.expr]:
+    match node:
+        case _ if dotted_name(node) is not None:
+            return []
+        case ast.Constant(None | str() | int() | float()):
+            return []
+        case ast.List(items) | ast.Tuple(items):
+            return items
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+            return [operand]
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            return [left, right]
+        case ast.Compare(left, [test], [right]) if type(test) in _OPERATORS:
+            return [left, right]
+        case ast.Call(_, [first, *rest], keywords) if function_name(node) in TRANSFORMS:
+            return [first, *rest, *(keyword.value for keyword in keywords)]
+        case ast.Call(_, arguments, []) if function := _FUNCTIONS.get(function_name(node) or ""):
+            # A NumPy function would take one more as an array to overwrite.
+            if len(arguments) == getattr(function, "nin", len(arguments)):
+                return arguments
+    raise ModelError(
+        f"'{ast.unparse(node)}' is not allowed in a formula. Use columns, arithmetic (** for a "
+        f"power), comparisons and these functions: {', '.join(sorted(_FUNCTIONS | TRANSFORMS))}. "
+        "Anything else can be computed as a column first."
+    )
+
+
+def _walk(node: ast.expr) -> Iterator[ast.expr]:
+    yield node
+    for operand in _operands(node):
+        yield from _walk(operand)
+
+
+def _names(node: ast.expr) -> tuple[str, ...]:
+    found = (dotted_name(part) for part in _walk(node))
+    return tuple(dict.fromkeys(n for n in found if n is not None and n not in _CONSTANTS))
+
+
+@lru_cache(maxsize=4096)
+def variables(text: str) -> tuple[str, ...]:
+    """The columns that an expression reads. Raises ModelError if it is not allowed."""
+    return _names(parse(text))
+
+
+def has_text(text: str) -> bool:
+    """Whether an expression holds quoted text, to compare a column with."""
+    nodes = _walk(parse(text))
+    return any(isinstance(node, ast.Constant) and isinstance(node.value, str) for node in nodes)
+
+
+def _value(node: ast.expr, lookup: Lookup) -> Any:
+    if (name := dotted_name(node)) is not None:
+        return _CONSTANTS[name] if name in _CONSTANTS else lookup(name)
+    values = [_value(operand, lookup) for operand in _operands(node)]
+    match node:
+        case ast.Constant(value):  # As floats, no power of literals can take long.
+            return np.float64(value) if type(value) in (int, float) else value
+        case ast.UnaryOp(op=op) | ast.BinOp(op=op):
+            return _OPERATORS[type(op)](*values)
+        case ast.Compare(ops=[test]):
+            return _OPERATORS[type(test)](*values)
+        case ast.Call(args=positional, keywords=keywords):
+            called, count = function_name(node) or "", len(positional)
+            function = TRANSFORMS[called].apply if called in TRANSFORMS else _FUNCTIONS[called]
+            named = {str(key.arg): v for key, v in zip(keywords, values[count:], strict=True)}
+            return function(*values[:count], **named)
+    return values
+
+
+def evaluate(text: str, lookup: Lookup) -> Any:
+    """The expression's value. It may hold NaN or infinity, which the caller reports."""
+    try:
+        with np.errstate(all="ignore"):
+            return _value(parse(text), lookup)
+    except (TypeError, ValueError, IndexError, ArithmeticError) as error:
+        if type(error).__module__ == ModelError.__module__:
+            raise
+        raise ModelError(f"Cannot evaluate '{text}': {error}") from None
+
+
+def literal(node: ast.expr) -> Any:
+    """The value of an argument that reads no column."""
+
+    def no_column(name: str) -> Any:
+        raise ModelError(f"'{name}' stands where a number or quoted text is needed.")
+
+    return evaluate(ast.unparse(node), no_column)
+
+
+def call_with(function: Callable[..., Any], call: ast.Call, *first: Any, skip: int = 1) -> Any:
+    """Call a function with `first`, then the call's literal arguments after the skipped ones."""
+    named = {str(keyword.arg): literal(keyword.value) for keyword in call.keywords}
+    try:
+        return function(*first, *map(literal, call.args[skip:]), **named)
+    except (TypeError, OverflowError) as error:
+        detail = str(error).split("() ")[-1]
+        raise ModelError(f"'{ast.unparse(call)}' has the wrong arguments: {detail}.") from None
+
+
+def freeze(text: str, sample_of: Callable[[str], Sample]) -> str:
+    """Rewrite each transform with what it learns from its argument's sample."""
+
+    class Freezer(ast.NodeTransformer):
+        def visit_Call(self, call: ast.Call) -> ast.expr:
+            self.generic_visit(call)
+            if (name := function_name(call)) not in TRANSFORMS:
+                return call
+            argument = ast.unparse(call.args[0])
+            learnt = call_with(TRANSFORMS[name].learn, call, sample_of(argument))
+            return parse(f"{name}({argument}, {', '.join(f'{k}={v}' for k, v in learnt.items())})")
+
+    # The cached tree is shared, so a fresh one is rewritten.
+    return ast.unparse(Freezer().visit(parse.__wrapped__(text)))
+
+
+def setting(node: ast.expr, name: str, default: Any) -> Any:
+    """A frozen transform's named argument."""
+    keywords = node.keywords if isinstance(node, ast.Call) else []
+    return next((literal(key.value) for key in keywords if key.arg == name), default)
+
+
+@lru_cache(maxsize=4096)
+def switches(text: str, time: str) -> tuple[tuple[str, float], ...]:
+    """Pairs (expression, level): the text is not smooth in time where one crosses its level."""
+    found: list[tuple[str, float]] = []
+    for node in _walk(parse(text)):
+        if time not in _names(node):
+            continue
+        name, parts = function_name(node), [f"({ast.unparse(o)})" for o in _operands(node)]
+        if name in TRANSFORMS:
+            found += [(parts[0], float(knot)) for knot in setting(node, "knots", [])]
+        elif name in ("floor", "ceil") or type(getattr(node, "op", 0)) in (ast.Mod, ast.FloorDiv):
+            found += [(" / ".join(parts), float(k)) for k in range(-100, 400)]
+        elif name in ("abs", "sign"):
+            found.append((parts[0], 0.0))
+        elif isinstance(node, ast.Compare) or (name in _KINKED and name != "where"):
+            found += [(f"{parts[0]} - {other}", 0.0) for other in parts[1:]]
+    return tuple(dict.fromkeys(found))
+
+
+@lru_cache(maxsize=4096)
+def is_singular(text: str, time: str) -> bool:
+    """Whether the text takes a logarithm or fractional power of time."""
+    for node in _walk(parse(text)):
+        match node:
+            case ast.BinOp(_, ast.Pow(), ast.Constant(int())):
+                continue
+            case ast.BinOp(base, ast.Pow(), _) if time in _names(base):
+                return True
+            case ast.Call() if function_name(node) in _SINGULAR and time in _names(node):
+                return True
+    return False

@@ -1,0 +1,268 @@
+"""A model's description: checked and parsed, with no data."""
+
+import copy
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jointsurv.errors import ModelError, listing
+from jointsurv.spec import expressions, families, formula, limits
+from jointsurv.spec.baselines import BASELINES
+
+ENTRY_HANDLING = {
+    "entrants": "conditional on survival to entry",
+    "source": "at risk from entry, with no survival-to-entry denominator",
+    "ignore": "as if everyone were followed from the origin",
+    "reset": "each subject's clock restarts at entry",
+}
+DAYS_IN = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+COVARIANCES = ("unstructured", "block", "diagonal")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Marker:
+    name: str
+    response: str
+    family: families.Family
+    right: formula.RightSide
+
+    @property
+    def measurement_variables(self) -> list[str]:
+        """The columns of its response and detection limits, which may have gaps."""
+        given = (self.response, self.family.lower, self.family.upper)
+        return [name for text in given if text for name in expressions.variables(text)]
+
+
+def label(status: Any) -> str:
+    """The name of a status value, the same whatever type a table gave it."""
+    if isinstance(status, bool | np.bool_ | float | np.floating) and float(status).is_integer():
+        return str(int(status))
+    return str(status)
+
+
+def _choose(value: Any, options: Any, name: str) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ModelError(f"Unknown {name} {value!r}. Choose from {', '.join(options)}.")
+
+
+def _by_cause(setting: T | Mapping[Any, T]) -> dict[str | None, T]:
+    """A setting by cause. The key None stands for every cause."""
+    if isinstance(setting, Mapping):
+        return {label(cause): value for cause, value in setting.items()}
+    return {None: setting}
+
+
+def _plain(value: Any) -> Any:
+    """A copy made of JSON's types."""
+    if isinstance(value, Mapping):
+        return {label(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+@dataclass(frozen=True)
+class Specification:
+    """The arguments of `JointModel`, which documents them."""
+
+    markers: str | Sequence[str] | Mapping[str, str] | None
+    event: str | Mapping[Any, str]
+    _: KW_ONLY
+    time: str
+    baseline: str | Mapping[Any, str] = "spline"
+    knots: Sequence[float] | Mapping[Any, Sequence[float]] | None = None
+    origin: float | str = 0.0
+    time_unit: str | None = None
+    family: str | Mapping[str, str] | None = None
+    entry_handling: str = "entrants"
+    covariance: str = "unstructured"
+    mass_points: int | Mapping[str, Any] | None = None
+    censored: str | int | None = None
+    id: str | None = None
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, _plain(getattr(self, field.name)))
+        if not isinstance(self.time, str):
+            raise ModelError("time must be the name of the visit-time column.")
+        _choose(self.entry_handling, ENTRY_HANDLING, "entry_handling")
+        _choose(self.covariance, COVARIANCES, "covariance")
+        if self.time_unit is not None:
+            _choose(self.time_unit, DAYS_IN, "time_unit")
+        if not isinstance(self.origin, str | int | float) or not np.isfinite(self.clock_origin):
+            raise ModelError("origin must be a finite number or the name of a column.")
+        self._check_baselines()
+        self._check_formulas()
+        self._check_mass_points()
+
+    def __hash__(self) -> int:
+        return hash((self.time, self.outcome))
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that make this model, as plain data."""
+        return {field.name: copy.deepcopy(getattr(self, field.name)) for field in fields(self)}
+
+    @cached_property
+    def parsed_markers(self) -> tuple[Marker, ...]:
+        given = [self.markers] if isinstance(self.markers, str) else self.markers or []
+        if not isinstance(given, list | dict):
+            raise ModelError("markers must be a formula, a list of them, or {name: formula}.")
+        named = given.items() if isinstance(given, dict) else [(None, text) for text in given]
+        markers = []
+        for name, text in named:
+            response, right = formula.sides(text)
+            columns = expressions.variables(response) if response else ()
+            if not columns:
+                raise ModelError(f"The formula '{text}' needs a response column before the ~.")
+            name = name or columns[0]
+            chosen = self.family.get(name) if isinstance(self.family, Mapping) else self.family
+            family = families.family(chosen or "gaussian")
+            markers.append(Marker(name, response, family, formula.right_side(right)))
+        return tuple(markers)
+
+    @cached_property
+    def outcome(self) -> formula.Outcome:
+        lefts = [formula.sides(text)[0] for text in _by_cause(self.event).values()]
+        found = {formula.outcome(left) for left in lefts if left} or {formula.outcome("")}
+        if len(found) > 1:
+            raise ModelError("Every cause's formula must have the same Surv().")
+        return found.pop()
+
+    @cached_property
+    def hazards(self) -> dict[str | None, formula.RightSide]:
+        """The event formulas' right sides by cause, or under None for every cause."""
+        given = _by_cause(self.event).items()
+        return {cause: formula.right_side(formula.sides(text)[1]) for cause, text in given}
+
+    @cached_property
+    def id_column(self) -> str:
+        rights = [*(marker.right for marker in self.parsed_markers), *self.hazards.values()]
+        names = {name for name in (self.id, *(right.group for right in rights)) if name}
+        if len(names) > 1:
+            raise ModelError(f"Formulas must name one subject id, not {listing(sorted(names))}.")
+        return names.pop() if names else "id"
+
+    @property
+    def clock_origin(self) -> float:
+        """The origin, on the clock that formulas see."""
+        restarts = isinstance(self.origin, str) or self.entry_handling == "reset"
+        return 0.0 if restarts else float(self.origin)
+
+    @property
+    def censored_label(self) -> str:
+        return "0" if self.censored is None else label(self.censored)
+
+    @property
+    def named_causes(self) -> list[str]:
+        """The causes that any argument names."""
+        settings: list[Any] = [self.event, self.baseline, self.knots]
+        return list(dict.fromkeys(c for s in settings for c in _by_cause(s) if c is not None))
+
+    def hazard_of(self, cause: str) -> formula.RightSide:
+        if None not in self.hazards and cause not in self.hazards:
+            raise ModelError(f"event has no formula for the cause '{cause}'.")
+        return self.hazards.get(cause) or self.hazards[None]
+
+    def baseline_of(self, cause: str | None) -> tuple[str, tuple[float, ...] | None]:
+        """A cause's kind of baseline, and any given knots as times since the origin."""
+        kinds: dict[str | None, str] = _by_cause(self.baseline)
+        given: dict[str | None, Any] = _by_cause(self.knots)
+        knots = given.get(cause, given.get(None))
+        kind = kinds.get(cause, kinds.get(None, "spline"))
+        if knots is None:
+            return kind, None
+        return kind, tuple(float(k) - self.clock_origin for k in np.atleast_1d(knots))
+
+    @cached_property
+    def hazard_covariates(self) -> list[str]:
+        """The columns that are needed between visits."""
+        rights = list(self.hazards.values())
+        followed = {link.marker for right in rights for link in right.links if link.association}
+        traced = [m.right for m in self.parsed_markers if m.name in followed]
+        return self._covariates(traced + rights, [o for right in rights for o in right.offsets])
+
+    @cached_property
+    def marker_covariates(self) -> list[str]:
+        """The columns that are needed at visits."""
+        rights = [marker.right for marker in self.parsed_markers]
+        return self._covariates(rights, [offset for right in rights for offset in right.offsets])
+
+    def _covariates(self, rights: list[formula.RightSide], offsets: list[str]) -> list[str]:
+        names = [name for right in rights for name in right.variables]
+        names += [name for offset in offsets for name in expressions.variables(offset)]
+        return [name for name in dict.fromkeys(names) if name != self.time]
+
+    def _check_baselines(self) -> None:
+        for kind in _by_cause(self.baseline).values():
+            _choose(kind, BASELINES, "baseline")
+        for cause, given in _by_cause(self.knots).items():
+            if given is None:
+                continue
+            if not all(isinstance(k, int | float) for k in (given if isinstance(given, list) else [given])):
+                raise ModelError("knots must be numbers.")
+            kind, knots = self.baseline_of(cause)
+            if not (np.all(np.diff([0, *(knots or ())]) > 0) and np.isfinite(given).all()):
+                raise ModelError("knots must be finite, rising, and after the origin.")
+            limits.require(np.size(given), limits.BASIS_COLUMNS - 2, "knots")
+            if not BASELINES[kind].takes_knots:
+                raise ModelError(f"The {kind} baseline takes no knots.")
+
+    def _check_formulas(self) -> None:
+        names = [marker.name for marker in self.parsed_markers]
+        for name, count in Counter([*names, "random"]).items():
+            if count > 1:
+                raise ModelError(f"The marker name '{name}' is taken. Pass {{name: formula}}.")
+        used = [link.marker for right in self.hazards.values() for link in right.links]
+        for name in [*used, *(self.family if isinstance(self.family, Mapping) else ())]:
+            if name not in names:
+                raise ModelError(f"'{name}' is not a marker. The markers are: {listing(names)}.")
+        for marker in self.parsed_markers:
+            if marker.right.links or marker.right.strata:
+                raise ModelError("Association terms and strata() belong in the event formula.")
+            if not marker.right.group and not self.id:
+                raise ModelError(
+                    f"The formula for '{marker.name}' needs a bar term that names the subject id, "
+                    "such as (1 | id). For a marker with no random effects, pass id=."
+                )
+            if set(expressions.variables(marker.response)[:1]) & set(self.hazard_covariates):
+                raise ModelError(
+                    f"The marker '{marker.name}' is also a covariate. For its current level write "
+                    f"value({marker.name}); for a baseline value, use a column of another name."
+                )
+        effects = sum(len(marker.right.random) for marker in self.parsed_markers)
+        limits.require(effects, limits.RANDOM_EFFECTS, "random effects")
+        limits.require(len(self.named_causes), limits.CAUSES, "causes")
+        # Each of these refuses what it cannot parse.
+        _ = self.id_column, self.hazard_covariates, self.marker_covariates
+        _ = [marker.measurement_variables for marker in self.parsed_markers]
+        for text in (self.outcome.entry, self.outcome.exit, self.outcome.status):
+            expressions.variables(text or "0")
+
+    @property
+    def n_mass_points(self) -> int:
+        """Zero for normal random effects."""
+        if isinstance(self.mass_points, Mapping):
+            return len(next(iter(self.mass_points.values())))
+        return self.mass_points or 0
+
+    def _check_mass_points(self) -> None:
+        given = self.mass_points
+        if given is None:
+            return
+        if isinstance(given, Mapping):
+            lengths = {len(v) if isinstance(v, list) else 0 for v in given.values()}
+            valid = given.keys() <= {"points", "probabilities"} and len(lengths) == 1
+        else:
+            valid = isinstance(given, int)
+        if not valid or self.n_mass_points < 1:
+            raise ModelError(
+                'mass_points must be a count, or {"points": [...], "probabilities": [...]} with '
+                "one entry in each list for each point."
+            )
+        limits.require(self.n_mass_points, limits.MASS_POINTS, "mass points")
