@@ -89,7 +89,7 @@ py::dict integrate(const Structure& structure, const Doubles& parameters, const 
                    const std::vector<TableTuple>& tables, const std::optional<Doubles>& weights,
                    const RulesTuple& rules, const std::optional<Doubles>& panel_integrals,
                    double tolerance, double max_nodes, bool gradient, bool hessian, bool scores,
-                   bool factors, bool row_means, const std::string& instruction_set, int threads) {
+                   bool factors, bool row_means, const std::string& instruction_set, int threads, const py::function& poll) {
   const Index p = structure.n_parameters, q = structure.n_factors;
   Subjects subjects{};
   subjects.constants = checked(constants, "constants", {kAnySize, kAnySize});
@@ -145,9 +145,10 @@ py::dict integrate(const Structure& structure, const Doubles& parameters, const 
 
   {
     const py::gil_scoped_release released;
-    run(task, instruction_set, threads, gradient_sum, hessian_sum, [] {
+    run(task, instruction_set, threads, gradient_sum, hessian_sum, [&] {
       const py::gil_scoped_acquire held;
       if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      poll();
     });
   }
   return result;
@@ -169,5 +170,5 @@ PYBIND11_MODULE(_kernel, module) {
   module.def("integrate", &integrate, "structure"_a, "parameters"_a, "constants"_a, "linear"_a,
              "roots"_a, "tables"_a, "weights"_a, "rules"_a, "panel_integrals"_a, "tolerance"_a,
              "max_nodes"_a, "gradient"_a, "hessian"_a, "scores"_a, "factors"_a, "row_means"_a,
-             "instruction_set"_a, "threads"_a);
+             "instruction_set"_a, "threads"_a, "poll"_a);
 }

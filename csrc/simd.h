@@ -8,7 +8,14 @@
 #include "problem.h"
 
 #if !defined(JOINTSURV_SCALAR)
+// gcc 12 warns of the deliberately undefined vectors in its own AVX-512 header.
+#pragma GCC diagnostic push
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <xsimd/xsimd.hpp>
+#pragma GCC diagnostic pop
 #endif
 
 namespace jointsurv::JOINTSURV_ISA {

@@ -1,4 +1,4 @@
-"""A cohort in pieces, and the threads that work on them.
+"""A cohort in pieces.
 
 Everything that a fit learns from the data is a function mapped over shards, with small results
 that are then merged. So one fit runs the same way in this process and on a cluster.
@@ -17,44 +17,14 @@ import numpy as np
 
 from jointsurv.arrays import Ints
 from jointsurv.data.cohort import Cohort
-from jointsurv.errors import DataError, ModelError
+from jointsurv.errors import DataError
+from jointsurv.threads import threaded_map
 
 SHARD_SIZE = 8192
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
-
-
-@dataclass(frozen=True)
-class Budget:
-    """The threads that the running code may use, and a signal that it should give up."""
-
-    threads: int = 1
-    cancelled: threading.Event = field(default_factory=threading.Event)
-
-
-_budget: ContextVar[Budget] = ContextVar("budget", default=Budget())  # noqa: B039
-
-
-def budget() -> Budget:
-    return _budget.get()
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def using_threads(threads: int | None) -> Iterator[None]:
-    """Let the enclosed code use this many threads. None means one for each available core."""
-    if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
-        raise ModelError(f"threads must be a whole number, at least 1, or None, not {threads!r}.")
-    token = _budget.set(Budget(min(int(threads or available_cores()), 1024)))
-    try:
-        yield
-    finally:
-        _budget.reset(token)
 
 
 class Shards(Protocol[T_co]):
@@ -75,17 +45,7 @@ class LocalShards(Generic[T]):
     pieces: Sequence[T]
 
     def map(self, function: Callable[..., R], *arguments: Any) -> list[R]:
-        threads = budget().threads
-        workers = min(threads, len(self.pieces))
-        # With few pieces, threads stay busier inside the kernel.
-        if threads == 1 or (len(self.pieces) < 2 * threads and threads % len(self.pieces)) or workers == 1:
-            return [function(piece, *arguments) for piece in self.pieces]
-        each = Budget(threads // workers)
-        with ThreadPoolExecutor(workers, initializer=_budget.set, initargs=(each,)) as pool:
-            try:
-                return list(pool.map(lambda piece: function(piece, *arguments), self.pieces))
-            finally:
-                each.cancelled.set()
+        return threaded_map(lambda piece: function(piece, *arguments), self.pieces)
 
     def derive(self, function: Callable[..., R], *arguments: Any) -> "LocalShards[R]":
         return LocalShards(self.map(function, *arguments))

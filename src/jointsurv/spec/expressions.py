@@ -176,6 +176,11 @@ def variables(text: str) -> tuple[str, ...]:
     return _names(parse(text))
 
 
+def learns(text: str) -> bool:
+    """Whether an expression has a transform that learns from the data."""
+    return any(function_name(node) in TRANSFORMS for node in _walk(parse(text)))
+
+
 def has_text(text: str) -> bool:
     """Whether an expression holds quoted text, to compare a column with."""
     nodes = _walk(parse(text))

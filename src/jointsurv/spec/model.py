@@ -120,6 +120,8 @@ class Specification:
             columns = expressions.variables(response) if response else ()
             if not columns:
                 raise ModelError(f"The formula '{text}' needs a response column before the ~.")
+            if expressions.learns(response):
+                raise ModelError(f"Compute the response '{response}' as a column first.")
             name = name or columns[0]
             chosen = self.family.get(name) if isinstance(self.family, Mapping) else self.family
             family = families.family(chosen or "gaussian")

@@ -1,0 +1,45 @@
+"""What a model's formulas came to mean on its data: levels, knots and named columns.
+
+It is plain data, holds nothing of any one subject, and is what a stored fit keeps.
+"""
+
+from dataclasses import dataclass
+
+from jointsurv.design.atoms import Atom
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    atoms: tuple[Atom, ...]
+    link: str | None = None  # The association term that it also multiplies by, as written.
+    component: int = 0  # For random(y): which of the marker's random effects.
+
+
+@dataclass(frozen=True)
+class Columns:
+    fixed: tuple[Column, ...]
+    random: tuple[Column, ...]
+    offsets: tuple[Atom, ...]
+
+
+@dataclass(frozen=True)
+class MarkerEncoding:
+    columns: Columns
+    levels: tuple[str, ...]  # An ordinal marker's, from the lowest.
+
+
+@dataclass(frozen=True)
+class CauseEncoding:
+    label: str
+    columns: Columns
+    strata: tuple[Column, ...]  # Indicators, or one empty column.
+    knots: tuple[float, ...]  # The baseline's, since the origin.
+
+
+@dataclass(frozen=True)
+class Encoding:
+    markers: tuple[MarkerEncoding, ...]
+    causes: tuple[CauseEncoding, ...]
+    first_entry: float  # Since the origin, as is the next.
+    last_exit: float

@@ -1,0 +1,224 @@
+"""Learning what each factor of a formula is, and expanding terms into columns as formulaic does."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula
+from formulaic.transforms import contrasts
+
+from jointsurv.arrays import Floats, owners
+from jointsurv.data.cohort import Cohort
+from jointsurv.data.columns import is_text
+from jointsurv.data.sample import ShardedSample
+from jointsurv.data.shards import Shards
+from jointsurv.design.atoms import Atom
+from jointsurv.design.cuts import cuts_of
+from jointsurv.design.encoding import Column
+from jointsurv.design.points import Points
+from jointsurv.errors import DataError, ModelError, listing
+from jointsurv.spec import expressions, limits
+from jointsurv.spec.formula import Factor, Term
+from jointsurv.spec.model import label
+
+_CONTRASTS = {
+    "treatment": contrasts.TreatmentContrasts,
+    "sum": contrasts.SumContrasts,
+    "helmert": contrasts.HelmertContrasts,
+    "poly": contrasts.PolyContrasts,
+    "diff": contrasts.DiffContrasts,
+    "sas": contrasts.SASContrasts,
+}
+# A covariate this many standard deviations from zero is centred, to keep digits in the Hessian.
+_FAR_FROM_ZERO = 10
+
+
+def _site(cohort: Cohort, marker: str | None, expression: str) -> Points:
+    """Where an expression is seen: at a marker's visits, or by the hazard."""
+    if marker is not None:
+        return Points.of_visits(cohort, marker)
+    everyone, upper = np.arange(len(cohort)), cohort.exit - cohort.origin
+    stepping = [expressions.column(name) for name in expressions.variables(expression)]
+    cuts = cuts_of(cohort, stepping, upper)
+    offsets, _, stops = cuts.panels(len(cohort), everyone, 0 * upper, upper)
+    return Points(cohort, owners(offsets), stops)
+
+
+def _read(marker: str | None, expression: str, cohort: Cohort) -> tuple[Floats, Floats]:
+    values = Atom(expression).evaluate(_site(cohort, marker, expression))
+    return values, np.ones(len(values))
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """One shard's view of a factor: its levels, or else its width and moments."""
+
+    levels: list[Any] | None = None
+    declared: list[Any] | None = None  # All levels, where the user gave their order.
+    width: int = 0  # Zero for a single column, not a basis.
+    moments: tuple[float, float, float] = (0, 0, 0)
+
+
+def _see(cohort: Cohort, marker: str | None, expression: str, categorical: bool) -> _Seen:
+    constant = not Atom(expression).split(cohort)[1]
+    points = Points.at(cohort, cohort.exit) if constant else _site(cohort, marker, expression)
+    values = points.value(expression)
+    if is_text(values) or categorical or np.asarray(values).dtype.kind == "U":
+        found = pd.unique(values if np.ndim(values) == 1 else np.ravel(values))
+        limits.require(len(found), limits.LEVELS, f"levels in {expression}", DataError)
+        ordered = is_text(values) and values.ordered
+        return _Seen(list(found), list(values.categories) if ordered else None)
+    column = Atom(expression).evaluate(points)
+    if np.ndim(values) == 2:
+        return _Seen(width=len(values))
+    return _Seen(moments=(len(column), column.sum(), column @ column) if constant else (np.nan, 0, 0))
+
+
+def merge_levels(found: Sequence[Sequence[Any]], declared: Sequence[Any] | None) -> tuple[str, ...]:
+    """The levels that occur in any shard, in their declared order or else sorted."""
+    present = {level for levels in found for level in levels}
+    order = {level: place for place, level in enumerate(declared or ())}
+    return tuple(label(v) for v in sorted(present, key=lambda v: (order.get(v, len(order)), v)))
+
+
+def _refuse_numbers_as_text(name: str, levels: tuple[str, ...]) -> None:
+    numbers = pd.to_numeric(np.array([v.replace(",", ".") for v in levels], dtype=object), errors="coerce")
+    words = [level for level, number in zip(levels, numbers, strict=True) if np.isnan(number)]
+    if len(words) >= len(levels) / 2:
+        return
+    if words or len(levels) > 20 or np.any(numbers % 1):
+        held = f"numbers and also {listing(map(repr, words))}" if words else "numbers as text"
+        raise DataError(
+            f"The column '{name}' holds {held}. Make it numeric, or write C({name}) if its values "
+            "are categories."
+        )
+
+
+def _coding(call: str | None) -> tuple[Any, list[str] | None]:
+    """The contrasts and any levels that a C() call asks for."""
+    node = expressions.parse(call or "C()")
+    assert isinstance(node, ast.Call)
+    given = dict(zip(["contrasts", "levels"], node.args[1:], strict=False))
+    given |= {str(keyword.arg): keyword.value for keyword in node.keywords}
+    kind = given.pop("contrasts", ast.Name("treatment"))
+    levels = expressions.literal(given.pop("levels", ast.Constant(None)))
+    name = (expressions.function_name(kind) or expressions.dotted_name(kind) or "").lower()
+    name = name.removeprefix("contr.")
+    arguments = [*kind.args, *(k.value for k in kind.keywords)] if isinstance(kind, ast.Call) else []
+    if given or name not in _CONTRASTS or len(arguments) > (name == "treatment") or not isinstance(levels, list | None):
+        raise ModelError(
+            f"'{call}' is not understood. C() takes levels=[...], contr.treatment(reference), or "
+            f"one of {', '.join(f'contr.{known}' for known in _CONTRASTS)}."
+        )
+    chosen = _CONTRASTS[name](*(label(expressions.literal(a)) for a in arguments))
+    return chosen, None if levels is None else [label(level) for level in levels]
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """A factor's columns: all of them, and if it is categorical, those beside an intercept."""
+
+    full: tuple[Column, ...]
+    reduced: tuple[Column, ...] | None = None
+    centre: float = 0.0  # What to subtract from it as a main effect.
+
+
+def _categorical(factor: Factor, expression: str, levels: tuple[str, ...]) -> Learnt:
+    coding, given = _coding(factor.coding)
+    levels = tuple(given or levels)
+    limits.require(len(levels), limits.LEVELS, f"levels in {factor.label}", DataError)
+    if isinstance(base := getattr(coding, "base", None), str) and base not in levels:
+        raise DataError(f"'{factor.label}' has no level '{base}', only {listing(levels)}.")
+
+    def columns(reduced: bool) -> tuple[Column, ...]:
+        if reduced and len(levels) == 1:  # Kept, so that it is refused as constant.
+            return columns(False)
+        matrix = coding.get_coding_matrix(list(levels), reduced_rank=reduced)
+        form = coding.get_factor_format(list(levels), reduced_rank=reduced)
+        return tuple(
+            Column(
+                form.format(name=factor.label, field=field),
+                (Atom(expression, levels=levels, contrast=tuple(contrast.tolist())),),
+            )
+            for field, contrast in zip(matrix.columns, matrix.to_numpy(float).T, strict=True)
+        )
+
+    return Learnt(columns(False), columns(True))
+
+
+def learn_factor(
+    shards: Shards[Cohort], marker: str | None, factor: Factor, categorical: bool = False
+) -> Learnt:
+    """Learn a factor of a marker's formula, or with None, of an event formula."""
+    expression = expressions.freeze(
+        factor.expression, lambda text: ShardedSample(shards, partial(_read, marker, text))
+    )
+    categorical = categorical or factor.coding is not None
+    seen = shards.map(_see, marker, expression, categorical)
+    if len({s.levels is None for s in seen}) > 1:
+        raise DataError(f"'{factor.label}' holds numbers in some partitions and text in others.")
+    if seen[0].levels is not None:
+        levels = merge_levels([s.levels or [] for s in seen], seen[0].declared)
+        if not categorical and seen[0].declared is None:
+            _refuse_numbers_as_text(factor.label, levels)
+        return _categorical(factor, expression, levels)
+    if seen[0].width:
+        first = int(expressions.setting(expressions.parse(expression), "first", 1))
+        names = [f"{factor.label}[{first + j}]" for j in range(seen[0].width)]
+        return Learnt(tuple(Column(name, (Atom(expression, j),)) for j, name in enumerate(names)))
+    count, total, squares = np.sum([s.moments for s in seen], axis=0)
+    mean = float(total / count)
+    is_far = mean**2 > _FAR_FROM_ZERO**2 * (squares / count - mean**2)
+    # Rounded, so that the order of a sum cannot show.
+    centre = float(np.float32(mean)) if is_far else 0.0
+    return Learnt((Column(factor.label, (Atom(expression),)),), centre=centre)
+
+
+@lru_cache(maxsize=256)
+def _full_rank(
+    terms: tuple[tuple[int, ...], ...], categorical: tuple[bool, ...]
+) -> list[list[tuple[int, bool]]]:
+    """Products of factors, each marked as reduced or not, that span the terms without overlap."""
+    if not any(categorical):
+        return [[(factor, False) for factor in term] for term in terms]
+    frame = pd.DataFrame({f"f{k}": ["a", "b"] if c else [1.0, 2.0] for k, c in enumerate(categorical)})
+    formula = Formula([":".join(f"f{k}" for k in term) or "1" for term in terms], _ordering="none")
+    structure = formula.get_model_matrix(frame, output="numpy").model_spec.structure  # type: ignore[union-attr]
+    return [
+        [(int(scoped.factor.expr[1:]), scoped.reduced) for scoped in part.factors]
+        for row in structure
+        for part in row.scoped_terms
+    ]
+
+
+def _times(columns: Sequence[Column]) -> Column:
+    linked = next((column for column in columns if column.link), Column("", ()))
+    name = ":".join(column.name for column in columns) or "Intercept"
+    return replace(linked, name=name, atoms=tuple(atom for c in columns for atom in c.atoms))
+
+
+def interact(factors: Sequence[Sequence[Column]]) -> list[Column]:
+    """Every product of one column of each factor, with the first varying fastest."""
+    count = np.prod([len(columns) for columns in factors], dtype=float)
+    limits.require(float(count), limits.PARAMETERS, "columns in one term")
+    return [_times(chosen[::-1]) for chosen in product(*factors[::-1])]
+
+
+def expand(terms: Sequence[Term], learnt: Mapping[Factor, Learnt]) -> list[Column]:
+    """The terms' columns, under formulaic's names and in its order."""
+    factors = list(dict.fromkeys(factor for term in terms for factor in term))
+    known = [learnt[factor] for factor in factors]
+    products = _full_rank(
+        tuple(tuple(map(factors.index, term)) for term in terms),
+        tuple(each.reduced is not None for each in known),
+    )
+    columns: list[Column] = []
+    for parts in products:
+        columns += interact([(known[k].reduced if cut else None) or known[k].full for k, cut in parts])
+        limits.require(len(columns), limits.PARAMETERS, "columns in a formula")
+    return columns

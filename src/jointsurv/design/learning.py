@@ -1,0 +1,125 @@
+"""Learning a model's Encoding from its data."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jointsurv.arrays import Floats
+from jointsurv.data.cohort import CENSORED, Cohort
+from jointsurv.data.sample import ShardedSample
+from jointsurv.data.shards import Shards
+from jointsurv.design.encoding import CauseEncoding, Column, Columns, Encoding, MarkerEncoding
+from jointsurv.design.factors import Learnt, expand, interact, learn_factor, merge_levels
+from jointsurv.design.points import Points
+from jointsurv.errors import DataError, ModelError
+from jointsurv.spec import limits
+from jointsurv.spec.baselines import BASELINES, Events
+from jointsurv.spec.formula import Factor, RightSide
+from jointsurv.spec.model import Marker, Specification
+
+
+def _marker_levels(cohort: Cohort, marker: str) -> tuple[list[Any], list[Any] | None]:
+    y, declared = cohort.visits.measured[marker], cohort.levels.get(marker)
+    found = np.unique(y[~np.isnan(y)])
+    limits.require(len(found), limits.BASIS_COLUMNS, f"levels in the marker '{marker}'", DataError)
+    return [declared[int(code)] if declared else code for code in found], declared
+
+
+def _span(cohort: Cohort) -> tuple[float, float]:
+    return cohort.entry.min() - cohort.origin, cohort.exit.max() - cohort.origin
+
+
+def _event_times(cause: str | None, cohort: Cohort) -> tuple[Floats, Floats]:
+    had = cohort.cause != CENSORED if cause is None else cohort.had(cause)
+    return cohort.exit[had] - cohort.origin, cohort.case_weights[had]
+
+
+def _events_by_stratum(cohort: Cohort, cause: str, strata: Sequence[Column]) -> Floats:
+    had = np.flatnonzero(cohort.had(cause))
+    inside = Points.at(cohort, cohort.exit[had], had).matrix([column.atoms for column in strata])
+    return np.array([inside.sum(axis=1), (inside * cohort.case_weights[had]).sum(axis=1)])
+
+
+class _Learner:
+    def __init__(self, spec: Specification, shards: Shards[Cohort]) -> None:
+        self.spec, self.shards = spec, shards
+        self.random_columns: dict[str, tuple[Column, ...]] = {}
+        self.learnt: dict[tuple[str | None, Factor], Learnt] = {}
+        firsts, lasts = zip(*shards.map(_span), strict=True)
+        self.span = float(min(firsts)), float(max(lasts))
+        self.all_events = ShardedSample(shards, partial(_event_times, None))
+
+    def factor(self, marker: str | None, factor: Factor) -> Learnt:
+        if factor.link is None:
+            if (marker, factor) not in self.learnt:
+                self.learnt[marker, factor] = learn_factor(self.shards, marker, factor)
+            return self.learnt[marker, factor]
+        if factor.link.association is not None:
+            return Learnt((Column(factor.label, (), factor.label),))
+        effects = self.random_columns[factor.link.marker]
+        if not effects:
+            raise ModelError(f"'{factor.label}' needs a marker with random effects.")
+        named = enumerate(f"{factor.label}[{effect.name}]" for effect in effects)
+        return Learnt(tuple(Column(name, (), factor.label, j) for j, name in named))
+
+    def columns(self, marker: str | None, right: RightSide, own_intercept: bool) -> Columns:
+        """Without its own intercept, a formula is coded as if it had one that is then left out."""
+        learnt = {f: self.factor(marker, f) for term in right.terms + right.random for f in term}
+        terms = right.terms if own_intercept else ((), *filter(None, right.terms))
+        fixed, random = expand(terms, learnt)[not own_intercept :], expand(right.random, learnt)
+        if marker is None or (own_intercept and () in terms):
+            centres = {each.full[0]: each.centre for each in learnt.values() if each.centre}
+            fixed = [
+                replace(c, atoms=(replace(c.atoms[0], centre=centres[c]),))
+                if c in centres and c not in random
+                else c
+                for c in fixed
+            ]
+        offsets = [self.factor(marker, Factor(text, text)) for text in right.offsets]
+        if any(len(offset.full) > 1 or offset.reduced for offset in offsets):
+            raise DataError("An offset must be one column of numbers.")
+        return Columns(tuple(fixed), tuple(random), tuple(o.full[0].atoms[0] for o in offsets))
+
+    def marker(self, marker: Marker) -> MarkerEncoding:
+        columns = self.columns(marker.name, marker.right, marker.family.has_intercept)
+        self.random_columns[marker.name] = columns.random
+        if not marker.family.has_levels:
+            return MarkerEncoding(columns, ())
+        found, declared = zip(*self.shards.map(_marker_levels, marker.name), strict=True)
+        return MarkerEncoding(columns, merge_levels(found, declared[0]))
+
+    def cause(self, label: str) -> CauseEncoding:
+        right = self.spec.hazard_of(label)
+        levels = [learn_factor(self.shards, None, f, categorical=True).full for f in right.strata]
+        strata = interact(levels)
+        kind, knots = self.spec.baseline_of(label)
+        if BASELINES[kind].takes_knots:
+            raw, weighted = np.sum(self.shards.map(_events_by_stratum, label, strata), axis=0)
+            # Weights that stand for repeated subjects count; those of a sample cannot make a few
+            # events into many.
+            count = float(np.clip(weighted, raw, 4 * raw).min())
+            own = ShardedSample(self.shards, partial(_event_times, label))
+            if raw.any():
+                quantiles = own.observed_quantiles, self.all_events.observed_quantiles
+            else:
+                quantiles = (lambda p: np.interp(p, [0, 1], self.span),) * 2
+            knots = BASELINES[kind].placed(knots, Events(count, *quantiles, self.span)).knots
+        columns = self.columns(None, right, own_intercept=False)
+        return CauseEncoding(label, columns, tuple(strata), knots or ())
+
+
+def _in_order(label: str) -> tuple[bool, int, str]:
+    return not label.isdecimal(), int(label) if label.isdecimal() else 0, label
+
+
+def learn(spec: Specification, shards: Shards[Cohort], causes: Sequence[str]) -> Encoding:
+    """`causes` are those in the data; the model may name more."""
+    labels = sorted({*causes, *spec.named_causes} or {"1"}, key=_in_order)
+    for label in {*labels} & {"random", *(marker.name for marker in spec.parsed_markers)}:
+        raise ModelError(f"'{label}' names a cause, so it cannot also name other parameters.")
+    learner = _Learner(spec, shards)
+    markers = tuple(map(learner.marker, spec.parsed_markers))
+    return Encoding(markers, tuple(map(learner.cause, labels)), *learner.span)

@@ -1,0 +1,100 @@
+"""Places at which formulas are evaluated: a subject and a time each."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from jointsurv.arrays import Floats, Ints, Mask, Numbers
+from jointsurv.data import _marshal
+from jointsurv.data.cohort import Cohort
+from jointsurv.errors import refusal
+from jointsurv.spec import expressions
+
+T = TypeVar("T")
+
+
+class Piece(Protocol):
+    """One factor of a design column."""
+
+    def evaluate(self, points: "Points") -> Numbers: ...
+
+    def split(self, cohort: Cohort) -> "tuple[Pieces, Pieces] | None":
+        """Its factors that are constant for a subject, and those that are not. None for zero."""
+
+
+Pieces = tuple[Piece, ...]
+
+
+class Points:
+    """`elapsed` is kept beside `time`, as adding the origin would round a tiny one away."""
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        subject: Ints,
+        elapsed: Numbers,
+        time: Floats | None = None,
+        visits: Ints | None = None,
+    ) -> None:
+        self.cohort, self.subject, self.elapsed, self.visits = cohort, subject, elapsed, visits
+        self.time = time if time is not None else elapsed + cohort.origin if cohort.origin else elapsed
+        self._known: dict[Hashable, Any] = {}
+
+    @classmethod
+    def at(cls, cohort: Cohort, time: Floats, subject: Ints | None = None) -> Self:
+        """By default, one for each subject."""
+        subject = np.arange(len(cohort)) if subject is None else subject
+        return cls(cohort, subject, time - cohort.origin, time)
+
+    @classmethod
+    def of_visits(cls, cohort: Cohort, marker: str) -> Self:
+        """The visits at which a marker was measured."""
+        rows = np.flatnonzero(~np.isnan(cohort.visits.measured[marker]))
+        time = cohort.visits.time[rows]
+        return cls(cohort, cohort.visits.subject[rows], time - cohort.origin, time, rows)
+
+    def __len__(self) -> int:
+        return len(self.subject)
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = compute()
+        return self._known[key]  # type: ignore[no-any-return]
+
+    def refuse(self, bad: Mask, problem: str, remedy: str = "") -> None:
+        if bad.any():
+            raise refusal(problem, self.cohort.ids[np.unique(self.subject[bad])], remedy=remedy)
+
+    def variable(self, name: str) -> Any:
+        cohort = self.cohort
+        if name == cohort.time_name:
+            return self.time
+        if name in cohort.covariates:
+            return cohort.covariates[name][self.subject]
+        rows = cohort.periods if name in cohort.periods.covariates else cohort.visits
+        if rows is cohort.visits and self.visits is not None:
+            return rows.covariates[name][self.visits]
+        time = np.ascontiguousarray(self.time.real)
+        places = _marshal.locate(rows.offsets, rows.time, self.subject, time)
+        self.refuse(places < 0, f"No visit gives a value of '{name}'")
+        return rows.covariates[name][places]
+
+    def value(self, expression: str) -> Any:
+        return self.remember(expression, lambda: expressions.evaluate(expression, self.variable))
+
+    def product(self, pieces: Sequence[Piece]) -> Numbers:
+        """The product of the pieces at each point. The caller must not write to it."""
+        if not pieces:
+            return np.ones(len(self))
+        product = pieces[0].evaluate(self)
+        for piece in pieces[1:]:
+            product = product * piece.evaluate(self)
+        return product
+
+    def matrix(self, columns: Sequence[Sequence[Piece]]) -> Floats:
+        """Products, columns by points."""
+        matrix = np.empty((len(columns), len(self)))
+        for row, pieces in zip(matrix, columns, strict=True):
+            row[:] = self.product(pieces)
+        return matrix

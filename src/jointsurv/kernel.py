@@ -1,0 +1,189 @@
+"""The C++ kernel, on plain arrays. docs/backend.md describes the integral and shows its use.
+
+For each subject, with standard normal factors z_1 .. z_q, and z_0 = 1:
+
+    effect  u_j = sum over its loadings of  parameter * z_factor
+    slot    c_s = sum over its entries of   constant * multiplier * effect
+    row     eta = sum over its channel's slots of  column * c_s
+
+    I = E exp(linear'c - sum over Gaussian blocks of |R c|^2 / 2 - sum over rows of weight f(eta))
+"""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+from scipy.special import roots_hermitenorm
+
+from jointsurv import _kernel
+from jointsurv.arrays import Floats, Ints
+from jointsurv.threads import budget
+
+ONE = -1
+"""In place of a constant, multiplier, effect or column: the number 1."""
+MAX_RANK: int = _kernel.MAX_RANK
+"""The most directions of z that rows may depend on."""
+MAX_NODES = 2**21
+"""The default limit on one subject's grid."""
+
+RowFunction = Literal["exp", "softplus", "probit"]
+Output = Literal["gradient", "hessian", "scores", "factors", "row_means"]
+
+
+class Loading(NamedTuple):
+    """One parameter's place in an effect. Factor 0 makes it part of the mean."""
+
+    effect: int
+    factor: int
+
+
+class Entry(NamedTuple):
+    """One product in a slot."""
+
+    slot: int
+    constant: int = ONE
+    multiplier: int = ONE
+    effect: int = ONE
+
+
+class Channel(NamedTuple):
+    """A function f over a table's rows. It has a slot for each of its columns.
+
+    f is exp(eta), log(1 + exp(eta)), or -log P(N(0, 1) > eta). If `scaled`, one more slot holds the
+    log of a factor on its weights. A `future` channel is a hazard to forecast, outside I.
+    """
+
+    function: RowFunction
+    table: int
+    columns: tuple[int, ...]
+    scaled: bool = False
+    future: bool = False
+
+
+class Table(NamedTuple):
+    """Ragged rows: subject i owns offsets[i] up to offsets[i + 1]."""
+
+    offsets: Ints
+    weights: Floats
+    columns: Floats  # Columns by rows.
+
+
+class Structure(NamedTuple):
+    """What all subjects share.
+
+    Parameters are the multipliers, then the loadings, which are sorted by effect. Slots are
+    numbered through the channels, then through the Gaussian blocks.
+    """
+
+    n_multipliers: int
+    loadings: tuple[Loading, ...]
+    entries: tuple[Entry, ...]
+    channels: tuple[Channel, ...]
+    gaussian_sizes: tuple[int, ...] = ()
+
+    @property
+    def rank(self) -> int:
+        """The directions of z that need quadrature. The rest are integrated exactly."""
+        return _compiled(self).rank
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A structure and its subjects' arrays, which have a row for each subject."""
+
+    structure: Structure
+    constants: Floats
+    tables: Sequence[Table]
+    linear: Floats | None = None  # A column for each of the channels' slots.
+    roots: Floats | None = None  # Each Gaussian block's upper triangle R, row after row.
+    # Future rows come in panels. Row j turns a panel's weighted hazards into their integral up to
+    # its node j.
+    panel_integrals: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """What was not asked for is None."""
+
+    log_integral: Floats  # NaN where it could not be computed.
+    nodes: Floats  # Each grid's size; negative where a limit kept it from the tolerance.
+    gradient: Floats | None = None  # Of the weighted sum of log_integral, as is the Hessian.
+    hessian: Floats | None = None
+    scores: Floats | None = None  # Each subject's own gradient.
+    factor_mean: Floats | None = None  # Posterior moments of z.
+    factor_covariance: Floats | None = None
+    row_means: list[Floats] | None = None  # By channel: the posterior mean of weight f'(eta).
+    panel_risks: Floats | None = None  # Panels by future channels: the chance of a first event.
+
+
+@lru_cache(maxsize=64)
+def _compiled(structure: Structure) -> _kernel.Structure:
+    return _kernel.Structure(*structure)
+
+
+def _hermite_rules() -> tuple[Ints, Ints, Floats, Floats]:
+    orders = np.concatenate([np.arange(2, 20), np.geomspace(20, 140, 14), [200, 300, 500, 1000]])
+    orders, halves = np.round(orders).astype(np.int64), []
+    for order in orders:
+        nodes, weights = (part[order // 2 :] for part in roots_hermitenorm(order))
+        nodes, weights = nodes[nodes < 35], weights[nodes < 35]
+        halves.append([nodes, weights * np.exp(nodes**2 / 2) / np.sqrt(2 * np.pi)])
+    nodes, weights = np.concatenate(halves, axis=1)
+    return orders, np.cumsum([0, *(len(half[0]) for half in halves)]), nodes, weights
+
+
+_RULES = _hermite_rules()
+
+
+def instruction_sets() -> list[str]:
+    """The builds that this processor can run, fastest first."""
+    return _kernel.instruction_sets()
+
+
+def instruction_set() -> str:
+    """The build in use: the fastest, unless JOINTSURV_INSTRUCTION_SET names another."""
+    return os.environ.get("JOINTSURV_INSTRUCTION_SET") or instruction_sets()[0]
+
+
+def integrate(
+    problem: Problem,
+    parameters: Floats,
+    outputs: Collection[Output] = (),
+    *,
+    weights: Floats | None = None,
+    tolerance: float = 1e-5,
+    max_nodes: float = MAX_NODES,
+    threads: int | None = None,
+) -> Result:
+    """Each subject's log I, to within the tolerance, and any other outputs.
+
+    Results do not depend on `threads`, which is 1 by default. Wrong shapes or indices raise
+    ValueError or TypeError.
+    """
+    if unknown := set(outputs) - set(get_args(Output)):
+        raise ValueError(f"Unknown outputs {sorted(unknown)}. Choose from {get_args(Output)}.")
+    found = _kernel.integrate(
+        _compiled(problem.structure),
+        parameters,
+        problem.constants,
+        problem.linear,
+        problem.roots,
+        problem.tables,
+        weights,
+        _RULES,
+        problem.panel_integrals,
+        tolerance,
+        max_nodes,
+        gradient="gradient" in outputs,
+        hessian="hessian" in outputs,
+        scores="scores" in outputs,
+        factors="factors" in outputs,
+        row_means="row_means" in outputs,
+        instruction_set=instruction_set(),
+        threads=budget().threads if threads is None else threads,
+        poll=budget().poll,
+    )
+    return Result(**found)

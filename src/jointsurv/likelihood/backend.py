@@ -1,0 +1,46 @@
+"""What a backend does with one shard. `parameters` are always on the kernel's scale."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from jointsurv.arrays import Floats
+from jointsurv.data.cohort import Cohort
+from jointsurv.design.time_rule import TimeRule
+from jointsurv.kernel import MAX_NODES
+
+Derivative = Literal["gradient", "hessian", "scores"]
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    rule: TimeRule
+    tolerance: float  # For each integral over the random effects.
+    max_nodes: float = MAX_NODES
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """By subject, but for the gradient and Hessian, which are weighted sums. Unasked is empty."""
+
+    log_numerator: Floats
+    log_entry_survival: Floats
+    gradient: Floats
+    hessian: Floats
+    scores: Floats
+    capped: int = 0  # Integrals whose grids were kept from the tolerance.
+
+    @property
+    def loglik(self) -> Floats:
+        return self.log_numerator - self.log_entry_survival
+
+
+class Backend(Protocol):
+    cohort: Cohort
+
+    def on(self, rule: TimeRule) -> "Backend":
+        """The same, made ready for many evaluations under one rule."""
+
+    def evaluate(
+        self, parameters: Floats, accuracy: Accuracy, wanted: Collection[Derivative] = ()
+    ) -> Evaluation: ...

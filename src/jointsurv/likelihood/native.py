@@ -1,0 +1,120 @@
+"""A shard's log-likelihood and its derivatives, from the kernel."""
+
+import copy
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from jointsurv.arrays import Floats, jacobian, weighted_hessian
+from jointsurv.data.cohort import Cohort
+from jointsurv.design.layout import Layout
+from jointsurv.design.time_rule import TimeRule
+from jointsurv.likelihood.backend import Accuracy, Derivative, Evaluation
+from jointsurv.likelihood.integrand import Integral, Integrand
+
+
+class _Sums:
+    """Derivatives by all the model's parameters, as parts are added to them."""
+
+    def __init__(self, size: int, count: int, wanted: Collection[Derivative]) -> None:
+        self.wanted, self.capped = wanted, 0
+        self.gradient = np.zeros(size)
+        self.hessian = np.zeros((size, size) if "hessian" in wanted else (0, 0))
+        self.scores = np.zeros((count if "scores" in wanted else 0, size))
+
+
+class _Ready(NamedTuple):
+    rule: TimeRule
+    numerator: Integral
+    denominator: Integral | None
+
+
+class Native:
+    def __init__(self, cohort: Cohort, layout: Layout) -> None:
+        self.cohort, self.layout = cohort, layout
+        self._integrand = Integrand(layout, cohort)
+        self._totals = [cohort.case_weights @ part.counts for part in self._integrand.remainders]
+        self._ready: _Ready | None = None
+
+    def on(self, rule: TimeRule) -> "Native":
+        integrand, ready = self._integrand, copy.copy(self)
+        delayed = np.any(self.cohort.entry > self.cohort.origin)
+        divides = delayed and self.layout.spec.entry_handling == "entrants"
+        denominator = integrand.given_survival(integrand.before_entry(rule)) if divides else None
+        ready._ready = _Ready(rule, integrand.given_all(integrand.history(rule)), denominator)
+        return ready
+
+    def evaluate(
+        self, parameters: Floats, accuracy: Accuracy, wanted: Collection[Derivative] = ()
+    ) -> Evaluation:
+        if self._ready is None or self._ready.rule != accuracy.rule:
+            return self.on(accuracy.rule).evaluate(parameters, accuracy, wanted)
+        sums = _Sums(len(parameters), len(self.cohort), wanted)
+        add = self._add_mixture if self.layout.spec.n_mass_points else self._add_normal
+        with np.errstate(all="ignore"):
+            numerator = add(sums, 1, self._ready.numerator, parameters, accuracy)
+            numerator += self._add_remainders(sums, parameters)
+            survival = np.zeros(len(self.cohort))
+            if self._ready.denominator is not None:
+                found = add(sums, -1, self._ready.denominator, parameters, accuracy)
+                np.minimum(found, 0, out=survival, where=self.cohort.entry > self.cohort.origin)
+        return Evaluation(numerator, survival, sums.gradient, sums.hessian, sums.scores, sums.capped)
+
+    def _add_normal(
+        self, sums: _Sums, sign: int, integral: Integral, parameters: Floats, accuracy: Accuracy
+    ) -> Floats:
+        result = integral.in_class(0, parameters, accuracy, sums.wanted, self.cohort.weights)
+        places = integral.places[0]
+        sums.capped += np.count_nonzero(result.nodes < 0)
+        if result.gradient is not None:
+            sums.gradient[places] += sign * result.gradient
+        if result.hessian is not None:
+            sums.hessian[places[:, None], places] += sign * result.hessian
+        if result.scores is not None:
+            sums.scores[:, places] += sign * result.scores
+        return result.log_integral
+
+    def _add_mixture(
+        self, sums: _Sums, sign: int, integral: Integral, parameters: Floats, accuracy: Accuracy
+    ) -> Floats:
+        """Fisher's and Louis' identities, with the class as what is missing."""
+        posterior = integral.posterior(parameters, accuracy, ["scores"] if sums.wanted else [])
+        if not sums.wanted:
+            return posterior.log_integral
+        weights, prior = self.cohort.case_weights, self.layout.class_probabilities(parameters)
+        logits = slice(self.layout.random.stop - len(prior), self.layout.random.stop)
+        mean = np.zeros((len(weights), len(parameters)))
+        for g, (places, share) in enumerate(zip(integral.places, posterior.shares, strict=True)):
+            scores = np.zeros_like(mean)
+            scores[:, places] = np.where(share[:, None] > 0, posterior.results[g].scores, 0)  # type: ignore[arg-type]
+            scores[:, logits] = np.eye(len(prior))[g] - prior
+            mean += share[:, None] * scores
+            if "hessian" in sums.wanted:
+                within = integral.in_class(g, parameters, accuracy, ["hessian"], weights * share)
+                assert within.hessian is not None
+                sums.hessian[places[:, None], places] += sign * within.hessian
+                sums.hessian += sign * (scores.T * (weights * share)) @ scores
+        sums.gradient += sign * weights @ mean
+        if "hessian" in sums.wanted:
+            sums.hessian -= sign * (mean.T * weights) @ mean
+            curvature = np.diag(prior) - np.outer(prior, prior)
+            sums.hessian[logits, logits] -= sign * weights.sum() * curvature
+        if "scores" in sums.wanted:
+            sums.scores += sign * mean
+        return posterior.log_integral
+
+    def _add_remainders(self, sums: _Sums, parameters: Floats) -> Floats:
+        values = np.zeros(len(self.cohort))
+        for part, totals in zip(self._integrand.remainders, self._totals, strict=True):
+            own = parameters[part.own]
+            values += part.counts.dot(part.of_kind(own))
+            if not sums.wanted or not len(own):
+                continue
+            slopes = jacobian(part.of_kind, own)
+            sums.gradient[part.own] += totals @ slopes
+            if "hessian" in sums.wanted:
+                sums.hessian[part.own, part.own] += weighted_hessian(part.of_kind, own, totals)
+            if "scores" in sums.wanted:
+                sums.scores[:, part.own] += part.counts @ slopes
+        return values

@@ -1,0 +1,124 @@
+"""The log-likelihood summed over shards, and the choice of its time rule."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jointsurv.arrays import Floats
+from jointsurv.data.cohort import Cohort
+from jointsurv.data.shards import Shards
+from jointsurv.design.layout import Layout
+from jointsurv.design.time_rule import ORDERS, TimeRule
+from jointsurv.errors import ModelError
+from jointsurv.kernel import MAX_NODES
+from jointsurv.likelihood.backend import Accuracy, Backend, Derivative, Evaluation
+from jointsurv.likelihood.native import Native
+from jointsurv.likelihood.reference import Reference
+
+BACKENDS: dict[str, Callable[[Cohort, Layout], Backend]] = {"native": Native, "reference": Reference}
+_PROBES = 48
+
+
+@dataclass(frozen=True)
+class Sums:
+    value: float  # Minus infinity where anything could not be computed.
+    gradient: Floats
+    hessian: Floats
+    capped: int
+
+
+def _on(backend: Backend, rule: TimeRule) -> Backend:
+    return backend.on(rule)
+
+
+def _sums(
+    backend: Backend, parameters: Floats, accuracy: Accuracy, wanted: Collection[Derivative]
+) -> Sums:
+    with np.errstate(all="ignore"):
+        found = backend.evaluate(parameters, accuracy, wanted)
+        weights = backend.cohort.weights
+        value = np.sum(found.loglik if weights is None else weights * found.loglik)
+    return Sums(float(value), found.gradient, found.hessian, found.capped)
+
+
+def _probes(cohort: Cohort) -> Cohort:
+    """Subjects that test a time rule: those followed longest, and a spread of the rest."""
+    order = np.argsort(cohort.exit, kind="stable")
+    spread = np.linspace(0, len(cohort) - 1, _PROBES * 3 // 4).astype(np.int64)
+    return cohort.of(np.union1d(order[spread], order[-_PROBES // 4 :]))
+
+
+def disagreement(first: Evaluation, second: Evaluation) -> Floats:
+    """How far each subject's integrals differ between two evaluations."""
+    with np.errstate(invalid="ignore"):
+        numerators = np.abs(first.log_numerator - second.log_numerator)
+        return np.asarray(numerators + np.abs(first.log_entry_survival - second.log_entry_survival))
+
+
+class Objective:
+    def __init__(self, layout: Layout, cohorts: Shards[Cohort], backend: str = "native") -> None:
+        if backend not in BACKENDS:
+            raise ModelError(f"Unknown backend {backend!r}. Choose from {', '.join(BACKENDS)}.")
+        self.layout, self.cohorts, self.backend = layout, cohorts, backend
+        self.shards = cohorts.derive(BACKENDS[backend], layout)
+        self._ready: tuple[TimeRule, Shards[Backend]] | None = None
+        self._ready_probes: dict[TimeRule, Backend] = {}
+
+    def ready(self, rule: TimeRule) -> Shards[Backend]:
+        """The shards with their time nodes laid out. Only the latest rule's are kept."""
+        ready = self._ready
+        if ready is None or ready[0] != rule:
+            ready = self._ready = None
+            ready = self._ready = rule, self.shards.derive(_on, rule)
+        return ready[1]
+
+    def sums(
+        self,
+        parameters: Floats,
+        accuracy: Accuracy,
+        wanted: Collection[Derivative] = (),
+        once: bool = False,
+    ) -> Sums:
+        """With `once`, each shard's time nodes are dropped as soon as they are used."""
+        shards = self.shards if once else self.ready(accuracy.rule)
+        parts = shards.map(_sums, parameters, accuracy, wanted)
+        with np.errstate(all="ignore"):
+            value = sum(part.value for part in parts)
+            gradient = np.sum([part.gradient for part in parts], axis=0)
+            hessian = np.sum([part.hessian for part in parts], axis=0)
+            finite = np.isfinite(value + gradient.sum() + hessian.sum())
+        return Sums(value if finite else -np.inf, gradient, hessian, sum(p.capped for p in parts))
+
+    @cached_property
+    def _probe(self) -> Backend:
+        return Native(self.cohorts.first(_probes), self.layout)
+
+    def finer(self, accuracy: Accuracy, parameters: Floats, steps: int = 2) -> Accuracy:
+        """The accuracy with a time rule some steps up the ladder, as far as that goes."""
+        order = ORDERS[min(ORDERS.index(accuracy.rule.order) + steps, len(ORDERS) - 1)]
+        return replace(accuracy, rule=self.layout.time_rule(order, parameters))
+
+    def accuracy(
+        self, parameters: Floats, tolerance: float, max_nodes: float = MAX_NODES
+    ) -> Accuracy:
+        """The lowest time rule that meets the tolerance, with room to spare, on a few subjects."""
+        found: dict[TimeRule, Evaluation] = {}
+
+        def probed(accuracy: Accuracy) -> Evaluation:
+            rule = accuracy.rule
+            if rule not in self._ready_probes:
+                self._ready_probes[rule] = self._probe.on(rule)
+            if rule not in found:
+                found[rule] = self._ready_probes[rule].evaluate(parameters, replace(accuracy, max_nodes=100))
+            return found[rule]
+
+        lowest = next((order for order in ORDERS if order >= 1 - np.log10(tolerance)), ORDERS[-1])
+        accuracy = Accuracy(self.layout.time_rule(lowest, parameters), tolerance, max_nodes)
+        while self.backend == "native" and accuracy.rule.order < ORDERS[-3]:
+            error = disagreement(probed(accuracy), probed(self.finer(accuracy, parameters))).max()
+            if not error > max(tolerance / 4, 1e-12):
+                break
+            accuracy = self.finer(accuracy, parameters, 1 + int(error > 100 * tolerance))
+        return accuracy
