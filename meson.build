@@ -25,13 +25,4 @@ install_subdir(
   'src/jointsurv',
   install_dir: py.get_install_dir(),
   exclude_files: ['data/_marshal.pyx'],
-  exclude_directories: [
-    '__pycache__',
-    'analysis/__pycache__',
-    'data/__pycache__',
-    'estimation/__pycache__',
-    'likelihood/__pycache__',
-    'report/__pycache__',
-    'spec/__pycache__',
-  ],
 )

@@ -1,6 +1,8 @@
 """What goes wrong, and how it is worded."""
 
+import importlib
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 import pandas as pd
@@ -35,3 +37,12 @@ def refusal(problem: str, ids: Any, noun: str = "subject", remedy: str = "") -> 
     """An error about some rows, given each one's subject id."""
     first = listing(pd.unique(pd.Index(ids)))
     return DataError(f"{problem} for {counted(len(ids), noun)} (id {first}). {remedy}".strip())
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    """Import a module that an extra provides, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        message = f"This needs {module.partition('.')[0]}. Run: pip install 'jointsurv[{extra}]'"
+        raise ImportError(message, name=module) from error

@@ -102,7 +102,9 @@ class _Assembly:
 
     def by_subject(self, name: str, values: Values) -> Values:
         """A column that must not change between a subject's rows."""
-        self.exclude(self.row_subject[pd.isna(values)], f"'{name}' is missing", "missing_covariates")
+        self.exclude(
+            self.row_subject[pd.isna(values)], f"'{name}' is missing", "missing_covariates"
+        )
         first = values[self.first_row]
         differs = np.asarray(values != first[self.row_subject]) & self.keep[self.row_subject]
         self.subjects.refuse(differs, f"'{name}' differs from the same subject's first row")
@@ -142,7 +144,9 @@ class _Assembly:
 
     def read_time(self, text: str, origins: Values | None) -> Floats:
         times = self.subjects.times(text, origins)
-        self.exclude(self.row_subject[np.isnan(times)], f"'{shown(text)}' is missing", "missing_times")
+        self.exclude(
+            self.row_subject[np.isnan(times)], f"'{shown(text)}' is missing", "missing_times"
+        )
         return times
 
     def read_status(self) -> tuple[Ints, tuple[str, ...]]:
@@ -173,7 +177,9 @@ class _Assembly:
         before, after = rows[:-1], rows[1:]
         subject = self.row_subject[after]
         follows = (subject == self.row_subject[before]) & self.keep[subject]
-        overlap = _later(stop[before], start[after]) if self.outcomes else start[before] == start[after]
+        overlap = (
+            _later(stop[before], start[after]) if self.outcomes else start[before] == start[after]
+        )
         for bad, problem in (
             (overlap, f"'{self.spec.id_column}' is repeated, in rows whose times overlap,"),
             (_later(start[after], stop[before]), "There is a gap between (start, stop] rows"),
@@ -194,7 +200,9 @@ class _Assembly:
             if not self.in_subjects(name):
                 continue
             values = self.subjects.covariate(name)
-            self.exclude(self.row_subject[pd.isna(values)], f"'{name}' is missing", "missing_covariates")
+            self.exclude(
+                self.row_subject[pd.isna(values)], f"'{name}' is missing", "missing_covariates"
+            )
             if len(rows) > len(self.ids) and _changes(offsets, values[rows]).any():
                 changing[name] = values[rows]
             else:
@@ -223,7 +231,7 @@ class _Assembly:
         for name in names:
             if visits is None or name not in visits.table:
                 raise unknown_column(name, *tables)
-        if visits is None or (not len(visits.table) and not names) or not (spec.parsed_markers or names):
+        if visits is None or not (names or (len(visits.table) and spec.parsed_markers)):
             empty = {marker.name: np.empty(0) for marker in spec.parsed_markers}
             return Rows(np.zeros(count + 1, dtype=np.int64), np.empty(0), {}, empty)
 
@@ -242,7 +250,9 @@ class _Assembly:
         if measured or spec.time in visits.table:
             origins = None if self.origins is None else self.origins[subject]
             time = visits.times(expressions.column(spec.time), origins)
-        self.exclude_visits(np.isnan(time) & has_value, f"'{spec.time}' is missing", "missing_times")
+        self.exclude_visits(
+            np.isnan(time) & has_value, f"'{spec.time}' is missing", "missing_times"
+        )
         problem = f"'{spec.time}' is after '{shown(spec.outcome.exit)}'"
         self.exclude_visits(_later(time, stop[subject]) & has_value, problem, "visits_after_exit")
         covariates = {name: visits.covariate(name) for name in names}
@@ -256,16 +266,25 @@ class _Assembly:
             self.keep_visit &= ~pd.isna(values)
         rows = np.flatnonzero(self.keep_visit)
         limits.require(
-            np.bincount(subject[rows], minlength=1).max(), limits.ROWS_A_SUBJECT, "visits a subject", DataError
+            np.bincount(subject[rows], minlength=1).max(),
+            limits.ROWS_A_SUBJECT,
+            "visits a subject",
+            DataError,
         )
         offsets, order = _marshal.group_rows(subject[rows], time[rows], count)
         rows = rows[order]
         bounds = [
-            {m.name: visits.numbers(text) for m in spec.parsed_markers if (text := getattr(m.family, side))}
+            {
+                m.name: visits.numbers(text)
+                for m in spec.parsed_markers
+                if (text := getattr(m.family, side))
+            }
             for side in ("lower", "upper")
         ]
         for name in bounds[0].keys() & bounds[1].keys():
-            visits.refuse(bounds[0][name] >= bounds[1][name], f"The limits of '{name}' are out of order")
+            visits.refuse(
+                bounds[0][name] >= bounds[1][name], f"The limits of '{name}' are out of order"
+            )
         found = Rows(
             offsets,
             time[rows] - shift[subject[rows]],
@@ -293,7 +312,9 @@ class _Assembly:
                     "Rename or remove the one that the formula does not mean.",
                 )
 
-    def settle_visit_covariates(self, offsets: Ints, columns: dict[str, Values]) -> dict[str, Values]:
+    def settle_visit_covariates(
+        self, offsets: Ints, columns: dict[str, Values]
+    ) -> dict[str, Values]:
         """Stores those that are constant within subjects, and returns the rest."""
         changing = {}
         for name, values in columns.items():

@@ -83,7 +83,9 @@ class Columns:
         parsed = pd.to_datetime(values.categories, format="ISO8601", errors="coerce", utc=True)
         dates = np.append(parsed.tz_localize(None).to_numpy("M8[us]"), np.datetime64("NaT"))
         bad = np.isnat(dates[values.codes]) & (values.codes >= 0)
-        self.refuse(bad, f"'{shown(text)}' is not a date like 2020-12-31, but {listing(values[bad])},")
+        self.refuse(
+            bad, f"'{shown(text)}' is not a date like 2020-12-31, but {listing(values[bad])},"
+        )
         return dates[values.codes]
 
     def times(self, text: str, origins: Values | None) -> Floats:

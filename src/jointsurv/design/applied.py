@@ -36,7 +36,9 @@ class _Curve:
         points, step = self.points, 1j * IMAGINARY_STEP
         stepped = points.remember(
             "stepped",
-            lambda: Points(points.cohort, points.subject, points.elapsed + step, points.time + step),
+            lambda: Points(
+                points.cohort, points.subject, points.elapsed + step, points.time + step
+            ),
         )
         return stepped.product(self.atoms).imag / IMAGINARY_STEP
 

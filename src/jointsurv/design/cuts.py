@@ -39,7 +39,9 @@ class Cuts:
         """Each range (lower, upper] of a subject among `count`, cut up: offsets, starts, stops."""
         order = np.lexsort((self.own, self.subject))
         offsets, rows = _marshal.take_groups(offsets_of(self.subject, count), subject)
-        return _marshal.cut_ranges(lower, upper, np.sort(self.common), offsets, self.own[order][rows])
+        return _marshal.cut_ranges(
+            lower, upper, np.sort(self.common), offsets, self.own[order][rows]
+        )
 
 
 def _steps(cohort: Cohort, name: str) -> Cuts:

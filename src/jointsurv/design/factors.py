@@ -76,7 +76,9 @@ def _see(cohort: Cohort, marker: str | None, expression: str, categorical: bool)
     column = Atom(expression).evaluate(points)
     if np.ndim(values) == 2:
         return _Seen(width=len(values))
-    return _Seen(moments=(len(column), column.sum(), column @ column) if constant else (np.nan, 0, 0))
+    return _Seen(
+        moments=(len(column), column.sum(), column @ column) if constant else (np.nan, 0, 0)
+    )
 
 
 def merge_levels(found: Sequence[Sequence[Any]], declared: Sequence[Any] | None) -> tuple[str, ...]:
@@ -87,7 +89,9 @@ def merge_levels(found: Sequence[Sequence[Any]], declared: Sequence[Any] | None)
 
 
 def _refuse_numbers_as_text(name: str, levels: tuple[str, ...]) -> None:
-    numbers = pd.to_numeric(np.array([v.replace(",", ".") for v in levels], dtype=object), errors="coerce")
+    numbers = pd.to_numeric(
+        np.array([v.replace(",", ".") for v in levels], dtype=object), errors="coerce"
+    )
     words = [level for level, number in zip(levels, numbers, strict=True) if np.isnan(number)]
     if len(words) >= len(levels) / 2:
         return
@@ -109,8 +113,15 @@ def _coding(call: str | None) -> tuple[Any, list[str] | None]:
     levels = expressions.literal(given.pop("levels", ast.Constant(None)))
     name = (expressions.function_name(kind) or expressions.dotted_name(kind) or "").lower()
     name = name.removeprefix("contr.")
-    arguments = [*kind.args, *(k.value for k in kind.keywords)] if isinstance(kind, ast.Call) else []
-    if given or name not in _CONTRASTS or len(arguments) > (name == "treatment") or not isinstance(levels, list | None):
+    arguments = (
+        [*kind.args, *(k.value for k in kind.keywords)] if isinstance(kind, ast.Call) else []
+    )
+    if (
+        given
+        or name not in _CONTRASTS
+        or len(arguments) > (name == "treatment")
+        or not isinstance(levels, list | None)
+    ):
         raise ModelError(
             f"'{call}' is not understood. C() takes levels=[...], contr.treatment(reference), or "
             f"one of {', '.join(f'contr.{known}' for known in _CONTRASTS)}."
@@ -186,7 +197,9 @@ def _full_rank(
     """Products of factors, each marked as reduced or not, that span the terms without overlap."""
     if not any(categorical):
         return [[(factor, False) for factor in term] for term in terms]
-    frame = pd.DataFrame({f"f{k}": ["a", "b"] if c else [1.0, 2.0] for k, c in enumerate(categorical)})
+    frame = pd.DataFrame(
+        {f"f{k}": ["a", "b"] if c else [1.0, 2.0] for k, c in enumerate(categorical)}
+    )
     formula = Formula([":".join(f"f{k}" for k in term) or "1" for term in terms], _ordering="none")
     structure = formula.get_model_matrix(frame, output="numpy").model_spec.structure  # type: ignore[union-attr]
     return [
@@ -219,6 +232,8 @@ def expand(terms: Sequence[Term], learnt: Mapping[Factor, Learnt]) -> list[Colum
     )
     columns: list[Column] = []
     for parts in products:
-        columns += interact([(known[k].reduced if cut else None) or known[k].full for k, cut in parts])
+        columns += interact(
+            [(known[k].reduced if cut else None) or known[k].full for k, cut in parts]
+        )
         limits.require(len(columns), limits.PARAMETERS, "columns in a formula")
     return columns

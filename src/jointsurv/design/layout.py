@@ -99,7 +99,9 @@ class Layout:
         self.distribution = self._distribution()
         self.random = self.parameters.add("random", self.distribution)
         self._state_mass_points()
-        self.causes = [self._add_cause(*pair) for pair in zip(encoding.causes, frailties, strict=True)]
+        self.causes = [
+            self._add_cause(*pair) for pair in zip(encoding.causes, frailties, strict=True)
+        ]
 
     def _add_effects(
         self, owner: str, random: Sequence[Column], means: Mapping[Column, int], merge: bool = True
@@ -130,7 +132,15 @@ class Layout:
         trajectory = self._add_effects(marker.name, columns.random, means, merge)
         predictor = trajectory + tuple(Term((atom,)) for atom in columns.offsets)
         return MarkerModel(
-            marker.name, marker.family, encoding.levels, columns, where, own, own_block, trajectory, predictor
+            marker.name,
+            marker.family,
+            encoding.levels,
+            columns,
+            where,
+            own,
+            own_block,
+            trajectory,
+            predictor,
         )
 
     @property
@@ -170,7 +180,9 @@ class Layout:
                     "Each mass point needs a probability, if any has, and a number for each of: "
                     f"{listing(self.random_names)}."
                 )
-            self.parameters.given |= dict(zip(where.ravel().tolist(), values.tolist(), strict=False))
+            self.parameters.given |= dict(
+                zip(where.ravel().tolist(), values.tolist(), strict=False)
+            )
 
     def _linked(self, cause: str, column: Column) -> list[Term]:
         """The terms of a hazard's column, without their multiplier."""
@@ -183,7 +195,10 @@ class Layout:
             random = [term for term in terms if self.effects[term.effect].random is not None]
             return [Term(column.atoms, effect=random[column.component].effect)]
         return [
-            Term((*column.atoms, Applied(link.association, self.effects[t.effect].column.atoms)), effect=t.effect)
+            Term(
+                (*column.atoms, Applied(link.association, self.effects[t.effect].column.atoms)),
+                effect=t.effect,
+            )
             for t in terms
         ]
 
@@ -197,9 +212,13 @@ class Layout:
         intercepts = range(0, len(names), len(functions) if baseline.has_intercept else 1)
         names += [column.name for column in cause.columns.fixed]
         groups += [self._linked(cause.label, column) for column in cause.columns.fixed]
-        block = Coefficients(names, _centres(cause.columns), intercepts, baseline, len(cause.strata))
+        block = Coefficients(
+            names, _centres(cause.columns), intercepts, baseline, len(cause.strata)
+        )
         where = self.parameters.add(cause.label, block)
-        terms = [replace(t, multiplier=where.start + k) for k, group in enumerate(groups) for t in group]
+        terms = [
+            replace(t, multiplier=where.start + k) for k, group in enumerate(groups) for t in group
+        ]
         first = where.stop - len(cause.columns.fixed)
         return CauseModel(
             cause.label,
@@ -273,7 +292,9 @@ class Layout:
 
     def time_rule(self, order: int, parameters: Floats) -> TimeRule:
         """The rule of this order that suits the hazards' behaviour at the origin."""
-        found = [c.baseline.exponent(parameters[where]) for c in self.causes for where in c.baselines]
+        found = [
+            c.baseline.exponent(parameters[where]) for c in self.causes for where in c.baselines
+        ]
         exponents = [k for k in found if k is not None] + [0.5] * self._has_singular_column
         return TimeRule.suited(order, min(exponents, default=None), self.encoding.last_exit)
 

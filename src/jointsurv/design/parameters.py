@@ -67,7 +67,9 @@ class Parameters:
         limits.require(len(self), limits.PARAMETERS, "parameters")
         if len(set(self.names)) < len(self):
             twice = [term for term in block.names if self.names.count((part, term)) > 1]
-            raise ModelError(f"Two parameters of '{part}' are named '{twice[0]}'. Rename the column.")
+            raise ModelError(
+                f"Two parameters of '{part}' are named '{twice[0]}'. Rename the column."
+            )
         if block.names:
             self.blocks.append((block, where))
         return where
@@ -152,7 +154,9 @@ def flattened(params: Params) -> dict[tuple[str, str], float]:
             (name, value)
             for key, item in params.items()
             for name, value in (
-                [((key, term), v) for term, v in item.items()] if isinstance(item, Mapping) else [(key, item)]
+                [((key, term), v) for term, v in item.items()]
+                if isinstance(item, Mapping)
+                else [(key, item)]
             )
         ]
         return {(label(part), term): float(value) for (part, term), value in pairs}

@@ -38,7 +38,9 @@ class Points:
         visits: Ints | None = None,
     ) -> None:
         self.cohort, self.subject, self.elapsed, self.visits = cohort, subject, elapsed, visits
-        self.time = time if time is not None else elapsed + cohort.origin if cohort.origin else elapsed
+        self.time = (
+            time if time is not None else elapsed + cohort.origin if cohort.origin else elapsed
+        )
         self._known: dict[Hashable, Any] = {}
 
     @classmethod

@@ -18,8 +18,6 @@ from jointsurv.design.points import Piece, Pieces, Points
 from jointsurv.kernel import ONE
 
 
-
-
 @dataclass(frozen=True)
 class Term:
     pieces: Pieces
@@ -54,7 +52,10 @@ def bind(
     subjects = Points.at(cohort, cohort.entry)
     multipliers, factors = np.append(parameters, 1), [*effects, 1]
     coefficients = {
-        timed: sum(subjects.product(t.pieces) * (multipliers[t.multiplier] * factors[t.effect]) for t in terms)
+        timed: sum(
+            subjects.product(t.pieces) * (multipliers[t.multiplier] * factors[t.effect])
+            for t in terms
+        )
         for timed, terms in separate(predictor, cohort).items()
     }
 

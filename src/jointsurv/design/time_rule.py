@@ -39,7 +39,9 @@ class Nodes:
     weights: Floats
 
     def integrate(self, values: Floats) -> Floats:
-        return np.bincount(owners(self.offsets), self.weights * values, len(self.offsets) - 1).astype(float)
+        return np.bincount(
+            owners(self.offsets), self.weights * values, len(self.offsets) - 1
+        ).astype(float)
 
 
 @dataclass(frozen=True)
@@ -75,4 +77,6 @@ class TimeRule:
             starts, stops, nodes, weights, self.power, self.span, fewest
         )
         offsets = rows[panels]
-        return Nodes(offsets, Points(cohort, np.repeat(subject, np.diff(offsets)), elapsed), weights)
+        return Nodes(
+            offsets, Points(cohort, np.repeat(subject, np.diff(offsets)), elapsed), weights
+        )

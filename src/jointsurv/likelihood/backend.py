@@ -7,9 +7,15 @@ from typing import Literal, Protocol
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.time_rule import TimeRule
+from jointsurv.errors import ModelError
 from jointsurv.kernel import MAX_NODES
 
 Derivative = Literal["gradient", "hessian", "scores"]
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not 1e-13 <= tolerance <= 0.1:
+        raise ModelError(f"tolerance must be between 1e-13 and 0.1, not {tolerance!r}.")
 
 
 @dataclass(frozen=True)

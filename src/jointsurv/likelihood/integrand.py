@@ -78,7 +78,9 @@ class Integrand:
         builder = Builder(layout, cohort)
         hazards = [separate(predictor, cohort) for predictor in layout.hazards]
         self._functions = list(dict.fromkeys(f for hazard in hazards for f in hazard if f))
-        empty = kernel.Table(np.zeros(len(cohort) + 1, dtype=np.int64), np.empty(0), np.empty((0, 0)))
+        empty = kernel.Table(
+            np.zeros(len(cohort) + 1, dtype=np.int64), np.empty(0), np.empty((0, 0))
+        )
         for future in range(1 + forecast):
             table = builder.add_table(empty)
             for cause, hazard in zip(layout.causes, hazards, strict=True):
@@ -101,7 +103,9 @@ class Integrand:
     def nodes(self, rule: TimeRule, lower: Floats, upper: Floats) -> Nodes:
         """Time nodes on each subject's range, on the formulas' clock."""
         lower, upper = lower - self.cohort.origin, upper - self.cohort.origin
-        return rule.nodes(self.cohort, find_cuts(self.layout.hazards, self.cohort, upper), lower, upper)
+        return rule.nodes(
+            self.cohort, find_cuts(self.layout.hazards, self.cohort, upper), lower, upper
+        )
 
     def history(self, rule: TimeRule) -> Nodes:
         """The nodes over which the numerator takes each subject to have survived."""
@@ -116,7 +120,9 @@ class Integrand:
     def _integral(
         self, plan: Plan, nodes: Collection[Nodes], panel_integrals: Floats | None, full: bool
     ) -> Integral:
-        tables = [kernel.Table(n.offsets, n.weights, n.points.matrix(self._functions)) for n in nodes]
+        tables = [
+            kernel.Table(n.offsets, n.weights, n.points.matrix(self._functions)) for n in nodes
+        ]
         problem = kernel.Problem(
             plan.structure,
             self._constants,

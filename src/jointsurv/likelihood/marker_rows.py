@@ -50,14 +50,21 @@ class _Rows:
         weights = np.ones(len(subject)) if weights is None else weights
         table = Table(offsets_of(subject, self.count), weights, np.ascontiguousarray(columns))
         channel = Channel(
-            function, self.builder.add_table(table), tuple(range(len(columns))), len(slots) > len(columns)
+            function,
+            self.builder.add_table(table),
+            tuple(range(len(columns))),
+            len(slots) > len(columns),
         )
         sums = None
         if linear is not None:
-            sums = np.array([group_sums(subject, linear * column, self.count) for column in columns])
+            sums = np.array(
+                [group_sums(subject, linear * column, self.count) for column in columns]
+            )
         self.builder.add_channel(channel, slots, sums)
 
-    def remainder(self, of_kind: Smooth, kinds: Ints, n_kinds: int, rows: Mask | slice = slice(None)) -> Remainder:
+    def remainder(
+        self, of_kind: Smooth, kinds: Ints, n_kinds: int, rows: Mask | slice = slice(None)
+    ) -> Remainder:
         offsets = offsets_of(self.subject[rows], self.count)
         counts = sparse.csr_array((np.ones(len(kinds)), kinds, offsets), (self.count, n_kinds))
         counts.sum_duplicates()
@@ -71,7 +78,9 @@ def _normal_constant(own: Numbers) -> Numbers:
 def _gaussian(rows: _Rows) -> Remainder | None:
     """Exact values are a Gaussian block in (eta - y) / sigma; censored ones are probit rows."""
     precision = rows.marker.own.start
-    slots: list[Slot] = [[replace(t, multiplier=precision) for t in s] for s in [*rows.slots, [Term(())]]]
+    slots: list[Slot] = [
+        [replace(t, multiplier=precision) for t in s] for s in [*rows.slots, [Term(())]]
+    ]
     lower, upper = rows.measured.lower, rows.measured.upper
     columns, exact = np.vstack([rows.columns, -rows.y]), slice(None)
     if lower is not None or upper is not None:

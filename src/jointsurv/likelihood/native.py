@@ -33,12 +33,12 @@ class _Ready(NamedTuple):
 class Native:
     def __init__(self, cohort: Cohort, layout: Layout) -> None:
         self.cohort, self.layout = cohort, layout
-        self._integrand = Integrand(layout, cohort)
-        self._totals = [cohort.case_weights @ part.counts for part in self._integrand.remainders]
+        self.integrand = Integrand(layout, cohort)
+        self._totals = [cohort.case_weights @ part.counts for part in self.integrand.remainders]
         self._ready: _Ready | None = None
 
     def on(self, rule: TimeRule) -> "Native":
-        integrand, ready = self._integrand, copy.copy(self)
+        integrand, ready = self.integrand, copy.copy(self)
         delayed = np.any(self.cohort.entry > self.cohort.origin)
         divides = delayed and self.layout.spec.entry_handling == "entrants"
         denominator = integrand.given_survival(integrand.before_entry(rule)) if divides else None
@@ -59,7 +59,9 @@ class Native:
             if self._ready.denominator is not None:
                 found = add(sums, -1, self._ready.denominator, parameters, accuracy)
                 np.minimum(found, 0, out=survival, where=self.cohort.entry > self.cohort.origin)
-        return Evaluation(numerator, survival, sums.gradient, sums.hessian, sums.scores, sums.capped)
+        return Evaluation(
+            numerator, survival, sums.gradient, sums.hessian, sums.scores, sums.capped
+        )
 
     def _add_normal(
         self, sums: _Sums, sign: int, integral: Integral, parameters: Floats, accuracy: Accuracy
@@ -106,7 +108,7 @@ class Native:
 
     def _add_remainders(self, sums: _Sums, parameters: Floats) -> Floats:
         values = np.zeros(len(self.cohort))
-        for part, totals in zip(self._integrand.remainders, self._totals, strict=True):
+        for part, totals in zip(self.integrand.remainders, self._totals, strict=True):
             own = parameters[part.own]
             values += part.counts.dot(part.of_kind(own))
             if not sums.wanted or not len(own):

@@ -17,7 +17,10 @@ from jointsurv.likelihood.backend import Accuracy, Backend, Derivative, Evaluati
 from jointsurv.likelihood.native import Native
 from jointsurv.likelihood.reference import Reference
 
-BACKENDS: dict[str, Callable[[Cohort, Layout], Backend]] = {"native": Native, "reference": Reference}
+BACKENDS: dict[str, Callable[[Cohort, Layout], Backend]] = {
+    "native": Native,
+    "reference": Reference,
+}
 _PROBES = 48
 
 
@@ -92,13 +95,26 @@ class Objective:
         return Sums(value if finite else -np.inf, gradient, hessian, sum(p.capped for p in parts))
 
     @cached_property
-    def _probe(self) -> Backend:
+    def _probe(self) -> Native:
         return Native(self.cohorts.first(_probes), self.layout)
+
+    @property
+    def rank(self) -> int:
+        """The directions of the random effects that need quadrature."""
+        return self._probe.integrand.rank
 
     def finer(self, accuracy: Accuracy, parameters: Floats, steps: int = 2) -> Accuracy:
         """The accuracy with a time rule some steps up the ladder, as far as that goes."""
         order = ORDERS[min(ORDERS.index(accuracy.rule.order) + steps, len(ORDERS) - 1)]
         return replace(accuracy, rule=self.layout.time_rule(order, parameters))
+
+    def refined(self, accuracy: Accuracy, parameters: Floats) -> Accuracy:
+        """Finer quadrature, over time and over the random effects."""
+        tolerance, nodes = (
+            max(accuracy.tolerance / 20, 1e-13),
+            min(4 * accuracy.max_nodes, MAX_NODES),
+        )
+        return self.finer(Accuracy(accuracy.rule, tolerance, nodes), parameters)
 
     def accuracy(
         self, parameters: Floats, tolerance: float, max_nodes: float = MAX_NODES
@@ -111,7 +127,9 @@ class Objective:
             if rule not in self._ready_probes:
                 self._ready_probes[rule] = self._probe.on(rule)
             if rule not in found:
-                found[rule] = self._ready_probes[rule].evaluate(parameters, replace(accuracy, max_nodes=100))
+                found[rule] = self._ready_probes[rule].evaluate(
+                    parameters, replace(accuracy, max_nodes=100)
+                )
             return found[rule]
 
         lowest = next((order for order in ORDERS if order >= 1 - np.log10(tolerance)), ORDERS[-1])

@@ -13,7 +13,8 @@ from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import Params
 from jointsurv.design.time_rule import ORDERS
 from jointsurv.errors import ModelError, refusal
-from jointsurv.likelihood.backend import Accuracy, Backend
+from jointsurv.likelihood.backend import Accuracy, Backend, check_tolerance
+from jointsurv.likelihood.integrand import Integrand
 from jointsurv.likelihood.objective import Objective, disagreement
 from jointsurv.threads import using_threads
 
@@ -35,8 +36,7 @@ class Likelihood:
         backend: str,
         tolerance: float,
     ) -> None:
-        if not 1e-13 <= tolerance <= 0.1:
-            raise ModelError(f"tolerance must be between 1e-13 and 0.1, not {tolerance!r}.")
+        check_tolerance(tolerance)
         self._parameters, self._ids, self._shards = layout.parameters, cohort.ids, shards
         self._objective = Objective(layout, shards, backend)
         self.threads, self.tolerance = threads, tolerance
@@ -98,7 +98,9 @@ class Likelihood:
                 lambda shard: shard.evaluate(parameters, accuracy, ["scores"]).scores
             )
         chain = self._parameters.derivative(lambda block: block.from_free, theta)
-        return pd.DataFrame(self._finite(in_cohort_order(self._shards, found) @ chain), self._ids, self.index)
+        return pd.DataFrame(
+            self._finite(in_cohort_order(self._shards, found) @ chain), self._ids, self.index
+        )
 
     def _finite(self, rows: Floats) -> Floats:
         if (bad := ~np.isfinite(rows).all(axis=1)).any():
@@ -115,13 +117,31 @@ class Likelihood:
             accuracy = self._objective.finer(accuracy, parameters)
             finer = shard.evaluate(parameters, accuracy)
             doubtful &= disagreement(found, finer) > self.tolerance / 2 + 1e-13 * np.abs(logs[:, 0])
-            logs[doubtful] = np.column_stack([finer.log_numerator, finer.log_entry_survival])[doubtful]
+            logs[doubtful] = np.column_stack([finer.log_numerator, finer.log_entry_survival])[
+                doubtful
+            ]
             found = finer
         if found.capped:
             finer = shard.evaluate(parameters, replace(accuracy, max_nodes=accuracy.max_nodes / 3))
             doubtful |= disagreement(found, finer) > self.tolerance
         logs[doubtful] = np.nan
         return logs
+
+    def entrant_weights(self, params: Params) -> pd.DataFrame:
+        """For mass points: each one's probability among those who reach a subject's entry."""
+        layout, parameters = self._objective.layout, self._parameters.to_kernel(params)
+        if not layout.spec.n_mass_points:
+            raise ModelError("This model has no mass points.")
+
+        def weights(shard: Cohort) -> Floats:
+            integrand = Integrand(layout, shard)
+            integral = integrand.given_survival(integrand.before_entry(accuracy.rule))
+            return integral.posterior(parameters, accuracy).shares.T
+
+        with using_threads(self.threads):
+            accuracy = self._objective.accuracy(parameters, self.tolerance)
+            found = in_cohort_order(self._shards, self._shards.map(weights))
+        return pd.DataFrame(self._finite(found), self._ids).rename_axis(columns="point")
 
     def contributions(self, params: Params) -> pd.DataFrame:
         """Each subject's `log_numerator`, `log_entry_survival` and `loglik`, indexed by id."""

@@ -129,7 +129,10 @@ def _by_subject(
 def _measured(cohort: Cohort, marker: MarkerModel) -> list[_Rows]:
     found = marker.measurements(cohort)
     none = np.full(len(found.values), np.inf)
-    lower, upper = -none if found.lower is None else found.lower, none if found.upper is None else found.upper
+    lower, upper = (
+        -none if found.lower is None else found.lower,
+        none if found.upper is None else found.upper,
+    )
     density, data = _DENSITIES[marker.family.name], [found.values, lower, upper]
     return _by_subject(density, marker.predictor, found.points, data, marker.own)
 
@@ -142,7 +145,11 @@ def _survived(cohort: Cohort, layout: Layout, lower: Floats, upper: Floats) -> l
     x = np.pi * np.sinh(u)
     widths = (stops - starts)[:, None]
     # The nodes nearest an end must not round onto it, where the previous panel's value holds.
-    elapsed = np.clip(starts[:, None] + widths * expit(x), starts[:, None] * (1 + 1e-13), stops[:, None] * (1 - 1e-13))
+    elapsed = np.clip(
+        starts[:, None] + widths * expit(x),
+        starts[:, None] * (1 + 1e-13),
+        stops[:, None] * (1 - 1e-13),
+    )
     weights = widths * expit(x) * expit(-x) * np.pi * np.cosh(u) / 7
     points = Points(cohort, np.repeat(owners(offsets), len(u)), elapsed.ravel())
     return [_by_subject(_log_survival, h, points, [weights.ravel()]) for h in layout.hazards]
@@ -203,8 +210,13 @@ class _Integral:
         value = cache(lambda levels: logsumexp(self.log_masses(*grid(levels))))
         levels = (0,) * self.size
         while True:
-            finer = [(*levels[:j], min(levels[j] + 1, len(_ORDERS) - 1), *levels[j + 1 :]) for j in range(self.size)]
-            moved = [abs(value(other) - value(levels)) > tolerance / (20 * self.size) for other in finer]
+            finer = [
+                (*levels[:j], min(levels[j] + 1, len(_ORDERS) - 1), *levels[j + 1 :])
+                for j in range(self.size)
+            ]
+            moved = [
+                abs(value(other) - value(levels)) > tolerance / (20 * self.size) for other in finer
+            ]
             if not any(moved):
                 return grid(levels)
             levels = tuple(level + grows for level, grows in zip(levels, moved, strict=True))
@@ -225,8 +237,13 @@ class _Integral:
             np.add.at(by_parameter, rows.multipliers, by_term)
             np.add.at(by_effect, rows.effects, rows.coefficients(self.parameters).T @ moments)
             for place in range(*rows.own.indices(len(self.parameters))):
-                stepped = self.parameters + 1j * IMAGINARY_STEP * np.eye(1, len(self.parameters), place)[0]
-                by_parameter[place] += rows.log(eta, stepped).imag.sum(axis=0) @ masses / IMAGINARY_STEP
+                stepped = (
+                    self.parameters
+                    + 1j * IMAGINARY_STEP * np.eye(1, len(self.parameters), place)[0]
+                )
+                by_parameter[place] += (
+                    rows.log(eta, stepped).imag.sum(axis=0) @ masses / IMAGINARY_STEP
+                )
         return by_parameter[:-1], by_effect
 
 
@@ -238,11 +255,16 @@ class Reference:
         numerator = [_measured(cohort, marker) for marker in layout.markers]
         for cause in layout.causes:
             had = np.flatnonzero(cohort.had(cause.label))
-            numerator.append(_by_subject(_log_hazard, cause.predictor, Points.at(cohort, cohort.exit[had], had)))
+            numerator.append(
+                _by_subject(_log_hazard, cause.predictor, Points.at(cohort, cohort.exit[had], had))
+            )
         numerator += _survived(cohort, layout, entry * (handling == "source"), exit)
         denominator = _survived(cohort, layout, 0 * entry, entry * (handling == "entrants"))
         self.numerators, self.denominators = (
-            [[rows for rows in subject if len(rows.columns)] for subject in zip(*parts, strict=True)]
+            [
+                [rows for rows in subject if len(rows.columns)]
+                for subject in zip(*parts, strict=True)
+            ]
             for parts in (numerator, denominator)
         )
 
@@ -284,9 +306,17 @@ class Reference:
         hessian = np.zeros((size, size))
         steps = 1e-6 * np.maximum(np.abs(parameters), 1e-2) if "hessian" in wanted else []
         with np.errstate(all="ignore"):
-            for side, (sign, subjects) in enumerate([(1, self.numerators), (-1, self.denominators)]):
+            for side, (sign, subjects) in enumerate(
+                [(1, self.numerators), (-1, self.denominators)]
+            ):
                 for i, rows in enumerate(subjects):
-                    at = partial(self._expectation, rows, [], tolerance=accuracy.tolerance, differentiate=bool(wanted))
+                    at = partial(
+                        self._expectation,
+                        rows,
+                        [],
+                        tolerance=accuracy.tolerance,
+                        differentiate=bool(wanted),
+                    )
                     logs[side, i], gradient = at(parameters)
                     scores[i] += sign * gradient
                     for k, step in enumerate(steps):

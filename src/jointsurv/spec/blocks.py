@@ -152,7 +152,9 @@ class Covariance(Block):
     def allows(self, natural: Floats) -> bool:
         correlation = self.triangle(natural)
         np.fill_diagonal(correlation, 1)
-        return bool(np.all(natural[: self.size] >= 0) and np.all(np.linalg.eigvalsh(correlation) > -1e-9))
+        return bool(
+            np.all(natural[: self.size] >= 0) and np.all(np.linalg.eigvalsh(correlation) > -1e-9)
+        )
 
     def interval_scales(self) -> list[str]:
         return ["log"] * self.size + ["atanh"] * (len(self.names) - self.size)

@@ -99,7 +99,9 @@ _DEEPEST = 100
 def parse(text: str) -> ast.expr:
     """The syntax tree. A name in backticks is a column."""
     try:
-        tree = ast.parse(re.sub("`([^`]*)`", lambda name: column(name[1]), text).strip(), "", "eval")
+        tree = ast.parse(
+            re.sub("`([^`]*)`", lambda name: column(name[1]), text).strip(), "", "eval"
+        )
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise ModelError(f"Cannot read the expression '{text}'.") from None
     level: list[ast.AST] = [tree]

@@ -120,7 +120,14 @@ def _terms(text: str) -> list[Term]:
     try:
         parsed = DefaultFormulaParser(feature_flags=set()).get_terms(text)
         terms = SimpleFormula(parsed.root)
-    except (FormulaicError, SyntaxError, ValueError, TypeError, LookupError, AttributeError) as error:
+    except (
+        FormulaicError,
+        SyntaxError,
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+    ) as error:
         reason = str(error).partition("\n")[0]
         raise ModelError(f"Cannot read the formula '{text}': {reason}") from None
     if any(f.eval_method.value == "literal" and f.expr != "1" for t in terms for f in t.factors):
@@ -167,7 +174,9 @@ def right_side(text: str) -> RightSide:
     text, random, group = _take_bar(text)
     terms, offsets, strata = [], [], []
     for term in _terms(text):
-        node = expressions.parse(term[0].expression) if len(term) == 1 and not term[0].link else None
+        node = (
+            expressions.parse(term[0].expression) if len(term) == 1 and not term[0].link else None
+        )
         match node:
             case ast.Call(ast.Name("offset"), [argument], []):
                 offsets.append(ast.unparse(argument))

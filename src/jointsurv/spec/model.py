@@ -206,7 +206,9 @@ class Specification:
         for cause, given in _by_cause(self.knots).items():
             if given is None:
                 continue
-            if not all(isinstance(k, int | float) for k in (given if isinstance(given, list) else [given])):
+            if not all(
+                isinstance(k, int | float) for k in (given if isinstance(given, list) else [given])
+            ):
                 raise ModelError("knots must be numbers.")
             kind, knots = self.baseline_of(cause)
             if not (np.all(np.diff([0, *(knots or ())]) > 0) and np.isfinite(given).all()):

@@ -1,0 +1,87 @@
+"""The coordinates that a fit moves in, when some parameters are held or depend on others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from jointsurv.arrays import Floats, Ints, Numbers, jacobian, weighted_hessian
+from jointsurv.design.parameters import Parameters
+from jointsurv.spec.blocks import Block
+
+
+@dataclass(frozen=True)
+class _Constrained:
+    """A block that moves on its natural scale, where its constraints are stated."""
+
+    block: Block
+    where: slice
+    template: Floats  # Natural values, of which the held ones matter.
+    free: Ints  # Within the block.
+    coordinates: Ints
+
+    def natural(self, x: Numbers) -> Numbers:
+        natural = np.zeros((*x.shape[:-1], len(self.template)), x.dtype) + self.template
+        natural[..., self.free] = x
+        return self.block.complete(natural)
+
+    def kernel(self, x: Numbers) -> Numbers:
+        return self.block.from_natural(self.natural(x))
+
+
+class Chart:
+    """One coordinate for each free parameter: on the kernel's scale, where its block allows."""
+
+    def __init__(self, parameters: Parameters, held: Mapping[int, float]) -> None:
+        self._size = len(parameters)
+        moves, natural = np.ones(self._size, dtype=bool), np.zeros(self._size)
+        moves[list(held)], natural[list(held)] = False, list(held.values())
+        for block, where in parameters.blocks:
+            moves[where][list(block.dependent)] = False
+        self.places = np.flatnonzero(moves)
+        coordinate = np.cumsum(moves) - 1
+        self._constrained = [
+            _Constrained(
+                block,
+                where,
+                natural[where],
+                np.flatnonzero(moves[where]),
+                coordinate[where][moves[where]],
+            )
+            for block, where in parameters.blocks
+            if not moves[where].all()
+        ]
+
+    def coordinates(self, parameters: Floats) -> Floats:
+        x = parameters[self.places]
+        for part in self._constrained:
+            x[part.coordinates] = part.block.to_natural(parameters[part.where])[part.free]
+        return x
+
+    def parameters(self, x: Floats) -> Floats:
+        """On the kernel's scale, with NaN for a block that is out of range."""
+        parameters = np.empty(self._size)
+        parameters[self.places] = x
+        for part in self._constrained:
+            own = x[part.coordinates]
+            parameters[part.where] = (
+                part.kernel(own) if part.block.allows(part.natural(own)) else np.nan
+            )
+        return parameters
+
+    def jacobian(self, x: Floats) -> Floats:
+        matrix = np.eye(self._size)[:, self.places]
+        for part in self._constrained:
+            matrix[part.where, part.coordinates] = jacobian(part.kernel, x[part.coordinates])
+        return matrix
+
+    def derivatives(self, x: Floats, gradient: Floats, hessian: Floats) -> tuple[Floats, Floats]:
+        """A gradient and Hessian by the parameters, as those by the coordinates."""
+        if not self._constrained:
+            return gradient, hessian
+        chain = self.jacobian(x)
+        hessian = chain.T @ hessian @ chain
+        for part in self._constrained:
+            bend = weighted_hessian(part.kernel, x[part.coordinates], gradient[part.where])
+            hessian[np.ix_(part.coordinates, part.coordinates)] += bend
+        return gradient @ chain, hessian

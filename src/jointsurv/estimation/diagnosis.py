@@ -1,0 +1,92 @@
+"""In words: why a fit did not converge, or what it left on a boundary."""
+
+import numpy as np
+
+from jointsurv.arrays import Floats
+from jointsurv.design.layout import Layout
+from jointsurv.errors import listing
+from jointsurv.estimation.optimiser import Ending, Outcome
+from jointsurv.estimation.surface import Surface
+from jointsurv.spec.blocks import Covariance
+
+
+def _leading(changes: Floats) -> list[int]:
+    order = np.argsort(-changes)
+    return sorted(order[changes[order] >= 0.2 * changes.max()][:6].tolist())
+
+
+def _within(places: list[int], where: slice) -> bool:
+    return any(where.start <= place < where.stop for place in places)
+
+
+def _advice(layout: Layout, places: list[int]) -> str:
+    for marker in layout.markers:
+        if marker.family.name == "negative_binomial" and places == [marker.own.start]:
+            return 'The counts vary no more than Poisson ones do: use the family "poisson".'
+        if not marker.family.is_continuous and _within(places, marker.coefficients):
+            return (
+                f"This is separation: these terms predict some values of '{marker.name}' "
+                "perfectly. Remove or merge them."
+            )
+        if marker.family.is_continuous and _within(places, marker.own):
+            return (
+                f"The visits cannot tell the measurement error of '{marker.name}' from its random "
+                "effects: subjects have too few values, or values that never change."
+            )
+    if _within(places, layout.random):
+        fewer = "mass points" if layout.spec.n_mass_points else "random effects"
+        return f"The data do not support this many {fewer}, or show separation by subject."
+    if set(places) & set(layout.associations):
+        return (
+            "The events are too few, or the marker varies too little between subjects, to bound "
+            "this association (separation). Simplify the hazard."
+        )
+    return (
+        "This is separation: a group of subjects, or a stretch of time, has no events of that "
+        "cause. Remove or merge these terms."
+    )
+
+
+def failure(layout: Layout, surface: Surface, outcome: Outcome) -> str | None:
+    """None if the optimiser found a proper maximum."""
+    point, shown = outcome.point, layout.parameters.shown
+    if outcome.ending is Ending.SETTLED:
+        if point.least_curvature > 100 * point.floor:
+            return None
+        places = _leading(surface.changes(point.at, point.axes[1][:, 0]))
+        return f"The likelihood is flat in {shown(places)}. {_advice(layout, places)}"
+    places = _leading(surface.changes(point.at, outcome.newton))
+    if outcome.ending is Ending.DIVERGING:
+        return f"There is no finite maximum in {shown(places)}. {_advice(layout, places)}"
+    parameters = surface.parameters(point.at)
+    for cause in layout.causes:
+        shapes = [cause.baseline.exponent(parameters[where]) for where in cause.baselines]
+        if any(shape is not None and shape < 0.05 for shape in shapes):
+            return (
+                f"The Weibull shape of the cause '{cause.label}' runs to zero: its hazard falls "
+                "faster than a Weibull one can from this origin. Use another baseline."
+            )
+    if outcome.ending is Ending.OUT_OF_STEPS:
+        return (
+            f"The limit on steps (max_steps) was reached while {shown(places)} still moved. If "
+            "more steps do not help, the data say too little about them: simplify the model."
+        )
+    return f"No step improves the likelihood, yet it is not at a maximum in {shown(places)}. {_advice(layout, places)}"
+
+
+def boundary(layout: Layout, parameters: Floats, covariance: Floats) -> tuple[str, ...]:
+    """A random effect is on the boundary when earlier ones leave it no variance of its own."""
+    block, names, found = layout.distribution, layout.random_names, []
+    if not isinstance(block, Covariance):
+        return ()
+    errors = block.triangle(np.sqrt(np.abs(np.diag(covariance)))[layout.random])
+    is_zero = np.abs(block.triangle(parameters[layout.random])) <= 0.01 * errors
+    for j in np.flatnonzero(np.diag(is_zero) & (np.diag(errors) > 0)):
+        others = [names[k] for k in np.flatnonzero(~is_zero[j])]
+        if not others:
+            found.append(f"the variance of {names[j]} is zero")
+        else:
+            found.append(
+                f"{names[j]} has a correlation of 1 or -1 with {'a combination of ' * (len(others) > 1)}{listing(others)}"
+            )
+    return tuple(found)

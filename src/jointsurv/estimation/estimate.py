@@ -1,0 +1,56 @@
+"""What a fit found. It holds no subject's data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jointsurv.arrays import Floats
+from jointsurv.data.census import Census
+from jointsurv.design.layout import Layout
+
+
+@dataclass(frozen=True)
+class Optimisation:
+    """A record of how the estimate was reached."""
+
+    steps: int
+    tolerance: float  # That of the last steps, as is the next.
+    time_order: int
+    # The most that finer quadrature moved an estimate, in standard errors. None if not reached.
+    quadrature_shift: float | None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    layout: Layout
+    census: Census
+    parameters: Floats  # On the kernel's scale, as are the covariances.
+    covariance: Floats
+    inverse_information: Floats  # The same, unless the covariance is robust.
+    loglik: float
+    n_free: int
+    held: dict[int, float]  # Natural values, by place.
+    se: str  # "model" or "robust".
+    weights: str | None
+    n_clusters: int  # Zero without clusters.
+    failure: str | None  # Why it did not converge.
+    boundary: tuple[str, ...]  # What lies on the edge of its range, in words.
+    optimisation: Optimisation
+
+    @cached_property
+    def natural(self) -> Floats:
+        natural = self.layout.parameters.to_natural(self.parameters)
+        natural[list(self.held)] = list(self.held.values())
+        return natural
+
+    @cached_property
+    def natural_covariance(self) -> Floats:
+        chain = self.layout.parameters.derivative(lambda block: block.to_natural, self.parameters)
+        chain[list(self.held)] = 0
+        covariance = np.nan_to_num(chain @ self.covariance @ chain.T)
+        return np.asarray((covariance + covariance.T) / 2)
+
+    @property
+    def std_errors(self) -> Floats:
+        return np.sqrt(np.abs(np.diag(self.natural_covariance)))

@@ -1,0 +1,183 @@
+"""Intervals and tests from estimates."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, expit, logit, ndtr, ndtri
+
+from jointsurv.arrays import Floats
+from jointsurv.design.parameters import Params
+from jointsurv.errors import ModelError
+from jointsurv.estimation.estimate import Estimate
+
+
+class Scale(NamedTuple):
+    """A scale on which a parameter is unbounded."""
+
+    forward: Callable[[Floats], Floats]
+    back: Callable[[Floats], Floats]
+    slope: Callable[[Floats], Floats]
+    limits: tuple[float, float]
+
+
+SCALES = {
+    "identity": Scale(np.positive, np.positive, np.ones_like, (-np.inf, np.inf)),
+    "log": Scale(np.log, np.exp, np.reciprocal, (0, np.inf)),
+    "atanh": Scale(np.arctanh, np.tanh, lambda r: 1 / (1 - r * r), (-1, 1)),
+    "logit": Scale(logit, expit, lambda p: 1 / (p * (1 - p)), (0, 1)),
+}
+
+
+class Test(NamedTuple):
+    """A chi-squared test."""
+
+    statistic: float
+    df: int
+    p_value: float
+
+
+def scales(estimate: Estimate) -> list[Scale]:
+    blocks = estimate.layout.parameters.blocks
+    return [SCALES[name] for block, _ in blocks for name in block.interval_scales()]
+
+
+def critical_value(level: float) -> float:
+    if not 0 < level < 1:
+        raise ModelError(f"level must be between 0 and 1, not {level!r}.")
+    return float(ndtri((1 + level) / 2))
+
+
+def require_converged(estimate: Estimate, purpose: str) -> None:
+    if estimate.failure:
+        raise ModelError(f"A fit that did not converge cannot give {purpose}. {estimate.failure}")
+
+
+def require_likelihood(estimate: Estimate, purpose: str) -> None:
+    require_converged(estimate, purpose)
+    if estimate.se == "robust" and (estimate.weights or estimate.n_clusters):
+        raise ModelError(
+            f"With sampling weights or clusters the likelihood cannot give {purpose}. Use Wald "
+            'tests and intervals, or se="model" if the weights count repeated subjects.'
+        )
+
+
+def wald_table(estimate: Estimate, level: float) -> pd.DataFrame:
+    """Intervals are symmetric on each parameter's unbounded scale.
+
+    A test against zero is given only where zero is inside the parameter's range.
+    """
+    values, errors, z = estimate.natural, estimate.std_errors, critical_value(level)
+    bounds, p_values = np.tile(values, (2, 1)), np.full(len(values), np.nan)
+    with np.errstate(all="ignore"):
+        for k, scale in enumerate(scales(estimate)):
+            if k in estimate.held:
+                continue
+            centre, error = scale.forward(values[k]), errors[k] * abs(scale.slope(values[k]))
+            ends = scale.back(centre + np.array([-z, z]) * error)
+            bounds[:, k] = np.where(np.isnan(ends), scale.limits, ends)
+            if scale.limits[0] < 0 and np.isfinite(centre):
+                p_values[k] = 2 * ndtr(-abs(centre) / error)
+    columns = {"estimate": values, "std_error": errors, "lower": bounds[0], "upper": bounds[1]}
+    return pd.DataFrame(
+        columns | {"p_value": p_values}, estimate.layout.parameters.index, copy=True
+    )
+
+
+def wald_test(
+    estimate: Estimate, hypotheses: Sequence[tuple[str, str] | Params], values: Floats | float
+) -> Test:
+    require_converged(estimate, "a test")
+    parameters = estimate.layout.parameters
+    contrasts = np.zeros((len(hypotheses), len(parameters)))
+    for row, hypothesis in zip(contrasts, hypotheses, strict=True):
+        weights = parameters.read({hypothesis: 1} if isinstance(hypothesis, tuple) else hypothesis)
+        row[list(weights)] = list(weights.values())
+    covariance = contrasts @ estimate.natural_covariance @ contrasts.T
+    errors = np.sqrt(np.diag(covariance))
+    if (
+        not len(errors)
+        or not errors.all()
+        or np.linalg.matrix_rank(covariance / errors / errors[:, None]) < len(errors)
+    ):
+        raise ModelError(
+            "The hypotheses must be distinct, and about parameters that were estimated."
+        )
+    gaps = contrasts @ estimate.natural - values
+    statistic = float(gaps @ np.linalg.solve(covariance, gaps))
+    return Test(statistic, len(gaps), float(chdtrc(len(gaps), statistic)))
+
+
+def information_criteria(estimate: Estimate) -> tuple[float, float]:
+    """AIC, and BIC with the number of subjects as the sample size."""
+    size = estimate.census.weight if estimate.se == "model" else estimate.census.subjects
+    deviance = -2 * estimate.loglik
+    return deviance + 2 * estimate.n_free, float(deviance + np.log(size) * estimate.n_free)
+
+
+def _require_comparable(estimates: Mapping[str, Estimate]) -> None:
+    def traits(estimate: Estimate) -> dict[str, object]:
+        spec, census = estimate.layout.spec, estimate.census
+        handling = spec.entry_handling if census.delayed else None
+        return {
+            "treat entry differently": (handling, spec.origin if handling == "ignore" else None),
+            "have different subjects": (census.subjects, round(census.weight, 6)),
+            "have different events": census.events,
+            "model different markers, or the same on different scales or with other limits": sorted(
+                (census.values[m.name], census.beyond_limits.get(m.name, 0), m.family.is_continuous)
+                for m in spec.parsed_markers
+            ),
+        }
+
+    (first_name, first), *rest = estimates.items()
+    for name, other in rest:
+        reasons = [why for why, value in traits(first).items() if traits(other)[why] != value]
+        sums = [sorted(e.census.checksums.values()) for e in (first, other)]
+        if not reasons and not np.allclose(*sums, rtol=1e-9, atol=0):
+            reasons = ["have different times or marker values, or the same on different scales"]
+        if reasons:
+            raise ModelError(
+                f"The likelihoods of '{first_name}' and '{name}' cannot be compared: they {reasons[0]}."
+            )
+    for estimate in estimates.values():
+        require_likelihood(estimate, "a comparison")
+
+
+def comparison(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
+    if not estimates:
+        raise ModelError("There are no fits to compare.")
+    _require_comparable(estimates)
+    rows = [(e.n_free, e.loglik, *information_criteria(e)) for e in estimates.values()]
+    table = pd.DataFrame(
+        rows, pd.Index(list(estimates), name="fit"), ["n_parameters", "loglik", "aic", "bic"]
+    )
+    return table.assign(
+        delta_aic=table.aic - table.aic.min(), delta_bic=table.bic - table.bic.min()
+    )
+
+
+def _nests(small: Estimate, large: Estimate) -> bool:
+    """What names and kinds can show; whether two formulas' spans nest is for the user to know."""
+    a, b = small.layout, large.layout
+    causes = zip(a.causes, b.causes, strict=True)
+    baselines = all(
+        len(x.baseline.names) == 1
+        or (x.baseline.kind, y.baseline.kind) == ("gompertz", "spline")
+        or (x.baseline.kind == y.baseline.kind and {*x.baseline.knots} <= {*y.baseline.knots})
+        for x, y in causes
+    )
+    linked = [
+        {(p, t) for p, t in (x.parameters.names[k] for k in x.associations if e.held.get(k) != 0)}
+        for x, e in ((a, small), (b, large))
+    ]
+    return baselines and linked[0] <= linked[1] and a.spec.n_mass_points == b.spec.n_mass_points
+
+
+def likelihood_ratio(first: Estimate, second: Estimate) -> Test:
+    _require_comparable({"first": first, "second": second})
+    small, large = sorted((first, second), key=lambda estimate: estimate.n_free)
+    df, statistic = large.n_free - small.n_free, 2 * (large.loglik - small.loglik)
+    if not df or statistic < -0.01 or not _nests(small, large):
+        raise ModelError("One model must be a special case of the other. Use compare() instead.")
+    return Test(max(statistic, 0.0), df, float(chdtrc(df, max(statistic, 0))))

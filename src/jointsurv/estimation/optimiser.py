@@ -1,0 +1,142 @@
+"""Newton's method in a trust region.
+
+scipy's optimisers do not fit here. The value and the gradient differ by the quadrature error, the
+time rule changes on the way, and an estimate that runs off to infinity must be told from one that
+has settled.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy.optimize import brentq
+
+from jointsurv.arrays import Floats
+
+# Less curvature than this leaves a step of length 1000 unfelt.
+FLAT = 1e-6
+
+
+@dataclass(frozen=True)
+class Point:
+    """Coordinates are scaled so that a step of length 1 is a large change in the model."""
+
+    at: Floats
+    value: float
+    gradient: Floats
+    hessian: Floats
+
+    @cached_property
+    def axes(self) -> tuple[Floats, Floats]:
+        """The curvatures of minus the value, from the least, and their directions as columns."""
+        return np.linalg.eigh(-self.hessian)
+
+    @property
+    def floor(self) -> float:
+        return max(FLAT, 1e-14 * self.axes[0].max(initial=0))
+
+    @property
+    def least_curvature(self) -> float:
+        return float(self.axes[0].min(initial=np.inf))
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """The inverse curvature, made positive and finite."""
+        curvatures, directions = self.axes
+        return np.asarray(directions / np.maximum(np.abs(curvatures), self.floor) @ directions.T)
+
+
+class Surface(Protocol):
+    noise: float  # Differences in value below this may be quadrature error.
+
+    def evaluate(self, at: Floats) -> Point:
+        """With a value of minus infinity where it is undefined."""
+
+    def reach(self, at: Floats, step: Floats) -> float:
+        """The most that a step changes any linear predictor through one parameter."""
+
+    def arrive(self, point: Point) -> Point:
+        """Hears of each accepted point, and may evaluate it anew under a better rule."""
+
+
+class Ending(Enum):
+    SETTLED = "settled"
+    DIVERGING = "diverging"  # Steps stay long while they gain nothing.
+    STUCK = "stuck"
+    OUT_OF_STEPS = "out of steps"
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Limits on the Newton step that remains: in standard errors, and by `Surface.reach`."""
+
+    distance: float
+    reach: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    point: Point
+    ending: Ending
+    newton: Floats  # The step that remains.
+    steps: int
+
+
+def _bounded_step(point: Point, radius: float) -> Floats:
+    """The step within the radius that is best under the quadratic model."""
+    curvatures, directions = point.axes
+    pull = point.gradient @ directions
+    lifted = curvatures + max(0, point.floor - curvatures[0])
+    if np.linalg.norm(pull / lifted) > radius:
+        most = 2 * float(np.linalg.norm(pull)) / radius
+        lifted += brentq(
+            lambda more: 1 / np.linalg.norm(pull / (lifted + more)) - 1 / radius,
+            0,
+            most,
+            rtol=1e-3,
+            disp=False,
+        )
+    step = pull / lifted
+    if curvatures[0] < -point.floor:  # At a saddle the gradient may not point off it.
+        step[0] = np.copysign(np.sqrt(max(radius**2 - step[1:] @ step[1:], 0)), step[0])
+    return np.asarray(directions @ step)
+
+
+def _gain(surface: Surface, point: Point, trial: Point) -> float:
+    """The rise in value, from the gradients where the values are too close to tell."""
+    if not np.isfinite(trial.value):
+        return -np.inf
+    by_value = trial.value - point.value
+    by_gradient = float((point.gradient + trial.gradient) @ (trial.at - point.at)) / 2
+    return by_gradient if abs(by_value - by_gradient) < surface.noise else by_value
+
+
+def maximise(surface: Surface, point: Point, stop: Stop, most_steps: int) -> Outcome:
+    radius, idle, steps = 1.0, 0, 0
+    while True:
+        newton = point.covariance @ point.gradient
+        distance, reach = np.sqrt(abs(point.gradient @ newton)), surface.reach(point.at, newton)
+        at_peak = point.least_curvature > -point.floor
+        if at_peak and distance <= stop.distance and reach <= stop.reach:
+            return Outcome(point, Ending.SETTLED, newton, steps)
+        idle = idle + 1 if distance < 1e-3 and reach > 0.05 else 0
+        for ending, ends in (
+            (Ending.DIVERGING, idle >= 4),
+            (Ending.STUCK, radius < 1e-9),
+            (Ending.OUT_OF_STEPS, steps >= most_steps),
+        ):
+            if ends:
+                return Outcome(point, ending, newton, steps)
+        step = _bounded_step(point, radius)
+        trial, steps = surface.evaluate(point.at + step), steps + 1
+        expected = point.gradient @ step + step @ point.hessian @ step / 2
+        agreement = _gain(surface, point, trial) / max(expected, 1e-300)
+        length = float(np.linalg.norm(step))
+        if agreement < 0.25:
+            radius = length / 3
+        elif agreement > 0.7:
+            radius = min(max(radius, 2 * length), 100)
+        if agreement > 1e-3:
+            point = surface.arrive(trial)

@@ -1,0 +1,216 @@
+"""Starting values, and the scale on which a step in the parameters is measured.
+
+Both come from the design's cross-products, so the fit takes the same path in any units.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from jointsurv.arrays import Floats
+from jointsurv.data.cohort import Cohort
+from jointsurv.data.shards import Shards
+from jointsurv.design.layout import CauseModel, Layout, MarkerModel
+from jointsurv.design.points import Points
+from jointsurv.errors import DataError
+from jointsurv.estimation.identification import refuse_collinear
+from jointsurv.kernel import ONE
+from jointsurv.spec.blocks import Covariance
+
+
+@dataclass(frozen=True)
+class Start:
+    parameters: Floats
+    metric: Floats  # A step's squared length is the mean squared change in the linear predictors.
+    reach: Floats  # By parameter: the most that a unit step changes any linear predictor.
+    random_root: Floats  # The Cholesky factor of a plausible covariance of the random effects.
+
+
+@dataclass(frozen=True)
+class _Gram:
+    """Cross-products of some columns, each one's largest size, and other sums."""
+
+    products: Floats
+    largest: Floats
+    count: int
+    sums: Floats
+
+    @classmethod
+    def of(cls, columns: Floats, sums: Floats) -> "_Gram":
+        largest = np.maximum(columns.max(axis=1, initial=0), -columns.min(axis=1, initial=0))
+        with np.errstate(all="ignore"):
+            return cls(columns @ columns.T, largest, columns.shape[1], sums)
+
+    def __add__(self, other: "_Gram") -> "_Gram":
+        largest, count = np.maximum(self.largest, other.largest), self.count + other.count
+        return _Gram(self.products + other.products, largest, count, self.sums + other.sums)
+
+    @property
+    def means(self) -> Floats:
+        return self.products / self.count
+
+
+def _marker_gram(cohort: Cohort, marker: MarkerModel) -> _Gram:
+    """Of 1, the working values, the fixed columns, then the random ones. Sums count the levels."""
+    found, columns = marker.measurements(cohort), marker.columns
+    matrix = found.points.matrix([(), (), *(c.atoms for c in (*columns.fixed, *columns.random))])
+    matrix[1] = marker.family.working(found.values)
+    for offset in columns.offsets:
+        matrix[1] -= offset.evaluate(found.points)
+    counts = (
+        np.bincount(found.values.astype(int), minlength=len(marker.levels)) if marker.levels else []
+    )
+    return _Gram.of(matrix, np.array(counts, dtype=float))
+
+
+def _frailty_gram(cohort: Cohort, layout: Layout, cause: str) -> _Gram:
+    columns = [column.atoms for owner, column in layout.random_effects if owner == cause]
+    return _Gram.of(Points.at(cohort, cohort.exit).matrix(columns), np.empty(0))
+
+
+def _hazard_gram(cohort: Cohort, layout: Layout, cause: CauseModel, effects: Floats) -> _Gram:
+    """Of the log hazard's derivatives by the cause's parameters, averaged over z.
+
+    They are taken at exit and midway to it. Sums are the events and the time at risk.
+    """
+    handling = layout.spec.entry_handling
+    entry = np.full(len(cohort), cohort.origin) if handling == "ignore" else cohort.entry
+    times = np.concatenate([cohort.exit, (entry + cohort.exit) / 2])
+    points = Points.at(cohort, times, np.tile(np.arange(len(cohort)), 2))
+    first, size = cause.coefficients.start, cause.coefficients.stop - cause.coefficients.start
+    terms = [term for term in cause.predictor if term.multiplier != ONE]
+    columns = points.matrix([term.pieces for term in terms])
+    gram = _Gram.of(columns, np.empty(0))
+    of_terms = np.vstack([effects, np.eye(1, effects.shape[1])])[[term.effect for term in terms]]
+    owner = np.eye(size)[[term.multiplier - first for term in terms]]
+    products = owner.T @ (gram.products * (of_terms @ of_terms.T)) @ owner
+    largest = gram.largest * np.linalg.norm(of_terms, axis=1) @ owner
+    weights = cohort.case_weights
+    sums = np.array(
+        [weights[cohort.had(cause.label)].sum(), np.sum(weights * (cohort.exit - entry))]
+    )
+    return _Gram(products, largest, gram.count, sums)
+
+
+class _Starter:
+    def __init__(self, layout: Layout, shards: Shards[Cohort], held: Collection[int]) -> None:
+        self.layout, self.shards, self.held = layout, shards, held
+        size, n_random = len(layout.parameters), len(layout.random_effects)
+        self.parameters, self.metric, self.reach = np.zeros(size), np.eye(size), np.ones(size)
+        self.random_metric, self.random_reach = np.eye(n_random), np.ones(n_random)
+        self.random_covariance = np.eye(n_random)
+
+    def _scale(self, where: slice, means: Floats, largest: Floats) -> None:
+        self.metric[where, where], self.reach[where] = means, largest
+
+    def _free(self, where: slice) -> list[int]:
+        return [k - where.start for k in range(where.start, where.stop) if k not in self.held]
+
+    def _add_random(self, owner: str, means: Floats, largest: Floats) -> None:
+        """Given the cross-products of its columns, in units of a typical deviation."""
+        places = [k for k, (name, _) in enumerate(self.layout.random_effects) if name == owner]
+        names = [self.layout.random_effects[k][1].name for k in places]
+        refuse_collinear(means, names, f"the random effects of '{owner}'")
+        self.random_metric[np.ix_(places, places)], self.random_reach[places] = means, largest
+        if self.layout.spec.covariance == "diagonal":
+            means = np.diag(np.diag(means))
+        self.random_covariance[np.ix_(places, places)] = (
+            _inverse(means) * 0.75 / max(len(places), 1)
+        )
+
+    def add_marker(self, marker: MarkerModel) -> None:
+        gram = reduce(_Gram.__add__, self.shards.map(_marker_gram, marker))
+        means, where = gram.means, marker.coefficients
+        fixed = slice(2, 2 + len(marker.columns.fixed))
+        names = ["the thresholds", "", *(column.name for column in marker.columns.fixed)]
+        used = [0] * (not marker.family.has_intercept) + [2 + k for k in self._free(where)]
+        refuse_collinear(
+            means[np.ix_(used, used)], [names[k] for k in used], f"the marker '{marker.name}'"
+        )
+        solution = _inverse(means[np.ix_(used, used)]) @ means[used, 1]
+        variance = means[1, 1] - solution @ means[used, 1]
+        if marker.family.is_continuous and not 1e-14 * means[1, 1] < variance < np.inf:
+            raise DataError(
+                f"The marker '{marker.name}' is constant, or its fixed effects explain all of it."
+            )
+        if marker.family.has_intercept:
+            self.parameters[[where.start + k - 2 for k in used]] = solution
+        unit = np.sqrt(variance) if marker.family.is_continuous else 1.0
+        self._scale(where, means[fixed, fixed] / unit**2, gram.largest[fixed] / unit)
+        own = marker.own_block.from_natural(marker.family.start(unit, gram.sums / gram.count))
+        self.parameters[marker.own] = own
+        step = np.full(len(own), unit / 4 if marker.family.is_continuous else 1)
+        self._scale(marker.own, np.diag(step**2), step)
+        random = slice(fixed.stop, None)
+        self._add_random(marker.name, means[random, random] / unit**2, gram.largest[random] / unit)
+
+    def add_distribution(self) -> Floats:
+        layout, block = self.layout, self.layout.distribution
+        for cause in layout.encoding.causes:
+            if cause.columns.random:
+                gram = reduce(_Gram.__add__, self.shards.map(_frailty_gram, layout, cause.label))
+                self._add_random(cause.label, gram.means, gram.largest)
+        root = np.linalg.cholesky(self.random_covariance)
+        if isinstance(block, Covariance):
+            effect, group = block.rows, block.columns
+            self.parameters[layout.random] = root[effect, group]
+        else:
+            group, effect = np.divmod(np.arange(block.first_probability), block.size)
+        means = self.random_metric[np.ix_(effect, effect)] * (group == group[:, None])
+        where = slice(layout.random.start, layout.random.start + len(effect))
+        self._scale(where, means, self.random_reach[effect])
+        return root
+
+    def add_cause(self, cause: CauseModel, effects: Floats) -> None:
+        gram = reduce(_Gram.__add__, self.shards.map(_hazard_gram, self.layout, cause, effects))
+        free, names = (
+            self._free(cause.coefficients),
+            self.layout.parameters.names[cause.coefficients],
+        )
+        where = f"the hazard of the cause '{cause.label}', while anyone is at risk"
+        refuse_collinear(gram.means[np.ix_(free, free)], [names[k][1] for k in free], where)
+        events, exposure = gram.sums
+        self.parameters[list(cause.intercepts)] = np.log((events or 1) / exposure)
+        self._scale(cause.coefficients, gram.means, gram.largest)
+
+
+def _inverse(gram: Floats) -> Floats:
+    scale = np.sqrt(np.outer(np.diag(gram), np.diag(gram)))
+    return np.asarray(np.linalg.inv(gram / scale) / scale)
+
+
+def _effects(layout: Layout, parameters: Floats, root: Floats) -> Floats:
+    """Each effect's coefficients on (1, z), were the random effects normal with this root."""
+    matrix = np.zeros((len(layout.effects), len(root) + 1))
+    for row, effect in zip(matrix, layout.effects, strict=True):
+        row[0] = 0 if effect.mean is None else parameters[effect.mean]
+        row[1:] = 0 if effect.random is None else root[effect.random]
+    return matrix
+
+
+def find_start(layout: Layout, shards: Shards[Cohort], held: Collection[int]) -> Start:
+    """Least squares for the markers, crude rates for the causes, and no association."""
+    starter = _Starter(layout, shards, held)
+    for marker in layout.markers:
+        starter.add_marker(marker)
+    root = starter.add_distribution()
+    for cause in layout.causes:
+        starter.add_cause(cause, _effects(layout, starter.parameters, root))
+    return Start(starter.parameters, starter.metric, starter.reach, root)
+
+
+def scattered(layout: Layout, start: Start, count: int) -> Sequence[Floats]:
+    """Starts with the mass points in different places. They are the same on every run."""
+    block, rng, starts = layout.distribution, np.random.default_rng(0), []
+    if isinstance(block, Covariance):
+        return [start.parameters]
+    for _ in range(count):
+        points = rng.standard_normal((block.count, block.size))
+        points = (points - points.mean(axis=0)) / (points.std(axis=0) + (block.count == 1))
+        starts.append(start.parameters.copy())
+        starts[-1][layout.random][: block.first_probability] = (
+            points @ start.random_root.T
+        ).ravel()
+    return starts

@@ -1,0 +1,7 @@
+"""How well a fit describes its data."""
+
+from jointsurv.fit.predictions import Predictions
+
+
+class Diagnostics(Predictions):
+    pass

@@ -1,0 +1,203 @@
+"""The model that users hold."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import pandas as pd
+
+from jointsurv import simulation, storage
+from jointsurv.data.assembly import DataOptions, assemble
+from jointsurv.data.census import Census, take_census
+from jointsurv.data.cohort import Cohort
+from jointsurv.data.shards import Shards, split
+from jointsurv.design.layout import Layout
+from jointsurv.design.learning import learn
+from jointsurv.design.parameters import Params
+from jointsurv.errors import ConvergenceWarning, ModelError
+from jointsurv.estimation.fitting import FitOptions, estimate
+from jointsurv.files import PathLike
+from jointsurv.fit import Fit
+from jointsurv.likelihood.prepared import Likelihood
+from jointsurv.spec.model import ENTRY_HANDLING, Specification
+from jointsurv.threads import using_threads
+
+
+class JointModel(Specification):
+    """An immutable description of a joint model. It holds no data.
+
+    Args:
+        markers: A formula such as `"log(bili) ~ year + (1 + year | id)"`, a list of them,
+            `{name: formula}`, or None. By default a marker is named after its response column.
+        event: `"Surv(entry, exit, status) ~ ..."`, `"Surv(exit, status) ~ ..."`, or
+            `{cause: formula}`. Terms may include `value(y)`, `value(y, lag=)`, `slope(y)`,
+            `area(y)`, `area(y, half_life=)`, `random(y)`, `strata(g)` and a frailty `(1 | id)`.
+        time: The visit-time column, on the clock of entry and exit.
+        baseline: `"spline"`, `"weibull"`, `"gompertz"`, `"exponential"` or `"piecewise"`, or
+            `{cause: baseline}`.
+        knots: Interior knots of a spline or piecewise baseline, or `{cause: knots}`.
+        origin: When risk begins and the random effects have their source distribution. Formulas
+            see time unshifted. If it names a column, such as a date of birth, all times are
+            measured from that column.
+        time_unit: For dates: `"hours"`, `"days"`, `"weeks"`, `"months"` or `"years"`.
+        family: `{marker: family}`, or one for all: `"gaussian"`, `"binomial"`, `"poisson"`,
+            `"negative_binomial"`, `"ordinal"`, or `"gaussian(lower=..., upper=...)"` with numbers
+            or columns as detection limits.
+        entry_handling: `"entrants"`, `"source"`, `"ignore"` or `"reset"`.
+        covariance: Of the random effects: `"unstructured"`, `"block"` (by marker) or
+            `"diagonal"`.
+        mass_points: For discrete random effects: their number, or
+            `{"points": [...], "probabilities": [...]}` with either left out to be estimated.
+        censored: The status that means censoring. The default is 0.
+        id: The subject id column, where no bar term names it. The default is `"id"`.
+    """
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some arguments changed."""
+        return replace(self, **changes)
+
+    def _compile(self, shards: Shards[Cohort], options: DataOptions) -> tuple[Layout, Census]:
+        census = take_census(self, shards, options)
+        return Layout(self, learn(self, shards, list(census.events))), census
+
+    def fit(
+        self,
+        visits: Any,
+        subjects: Any = None,
+        *,
+        threads: int | None = None,
+        backend: str = "native",
+        tolerance: float = 1e-5,
+        weights: str | None = None,
+        cluster: str | None = None,
+        se: str | None = None,
+        drop: Collection[str] = (),
+        allow_early_visits: bool = False,
+        fixed: Params = None,
+        start: Params | Fit = None,
+        n_starts: int = 10,
+        max_steps: int = 100,
+        checkpoint: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> Fit:
+        """Fit by maximum likelihood. If that fails, warns and returns a fit marked as such.
+
+        Args:
+            visits: A pandas, polars or Arrow table with one row a visit. Without `subjects`, it
+                also holds their columns. None for a model with no markers.
+            subjects: One row a subject, or (start, stop] rows where covariates change.
+            threads: By default, one for each available core. Results do not depend on it.
+            backend: `"native"`, or `"reference"` for the slow NumPy version.
+            tolerance: The error allowed in a subject's log contribution, to begin with.
+            weights: A column of sampling weights.
+            cluster: A column that groups subjects who may be correlated.
+            se: `"model"` for the observed information, or `"robust"` for the sandwich, which is
+                the default with weights or clusters.
+            drop: What to leave out, and count, in place of refusing it: any of
+                `"missing_covariates"`, `"missing_times"`, `"exit_not_after_entry"`,
+                `"entry_before_origin"`, `"visits_after_exit"` and `"unknown_ids"`.
+            allow_early_visits: Accept a cohort in which every visit precedes entry.
+            fixed: Parameters to hold at given values.
+            start: A fit, or parameters, to start from. Those that this model lacks are ignored.
+            n_starts: How many starts to try when mass points are estimated.
+            max_steps: The most Newton steps on the whole cohort.
+            checkpoint: A file to record each step in, and to resume from if it exists.
+            progress: Whether to show progress. By default, on a terminal after a second.
+        """
+        if cluster and se == "model":
+            raise ModelError('cluster= needs se="robust".')
+        reading = DataOptions(weights, cluster, drop, allow_early_visits)
+        options = FitOptions(
+            backend=backend,
+            tolerance=tolerance,
+            se=se or ("robust" if weights or cluster else "model"),
+            weights=weights,
+            fixed=fixed,
+            start=start.params if isinstance(start, Fit) else start,
+            n_starts=n_starts,
+            max_steps=max_steps,
+            checkpoint=checkpoint,
+            progress=progress,
+        )
+        with using_threads(threads):
+            cohort = assemble(self, visits, subjects, reading)
+            shards = split(cohort)
+            layout, census = self._compile(shards, reading)
+            found = estimate(layout, shards, census, options)
+        if found.failure:
+            warnings.warn(f"The fit did not converge. {found.failure}", ConvergenceWarning, 2)
+        return Fit(found, cohort, reading, threads)
+
+    def likelihood(
+        self,
+        visits: Any,
+        subjects: Any = None,
+        *,
+        threads: int | None = None,
+        backend: str = "native",
+        tolerance: float = 1e-5,
+        weights: str | None = None,
+        drop: Collection[str] = (),
+        allow_early_visits: bool = False,
+    ) -> Likelihood:
+        """The log-likelihood on these data, for any optimiser or sampler. Arguments are `fit`'s."""
+        reading = DataOptions(weights, None, drop, allow_early_visits)
+        with using_threads(threads):
+            cohort = assemble(self, visits, subjects, reading)
+            shards = split(cohort)
+            layout, _ = self._compile(shards, reading)
+            return Likelihood(
+                layout, cohort, shards, threads=threads, backend=backend, tolerance=tolerance
+            )
+
+    def compare_entry(self, visits: Any, subjects: Any = None, **options: Any) -> pd.DataFrame:
+        """Fit under all four treatments of entry, with `fit`'s options.
+
+        Returns a row for each parameter, and an `estimate` and `std_error` column under each
+        treatment. One that did not converge is left empty, with a warning.
+        """
+        tables = {}
+        for handling in ENTRY_HANDLING:
+            # Knots on the common clock mean nothing once clocks are reset.
+            knots = None if handling == "reset" and self.entry_handling != "reset" else self.knots
+            fit = self.replace(entry_handling=handling, knots=knots).fit(
+                visits, subjects, **options
+            )
+            table = pd.DataFrame({"estimate": fit.params, "std_error": fit.std_errors})
+            tables[handling] = table if fit.converged else table * float("nan")
+        return pd.concat(tables, axis=1, names=["entry_handling", None], sort=False)
+
+    def simulate(
+        self,
+        params: Params,
+        n: int,
+        *,
+        follow_up: Sequence[float],
+        gap: float,
+        entry: Sequence[float] | None = None,
+        from_origin: float = 0.0,
+        covariates: simulation.Covariates = None,
+        seed: Any = None,
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Draw people from the origin until n have survived to entry. Returns (visits, subjects).
+
+        Args:
+            params: The true parameters. Their parts name the causes.
+            n: The number of entrants.
+            follow_up: The range of the uniform time from entry to censoring.
+            gap: The time between visits, each moved by up to a fifth of it. The first is at entry.
+            entry: The range of the uniform entry time. By default, all enter at the origin.
+            from_origin: The share of the source population who enter at the origin.
+            covariates: A table to resample rows from, or a function of (generator, count) that
+                returns one. If the function's table has the id and time columns, each row holds
+                from its time on, and subjects come out as (start, stop] rows.
+            seed: Anything that `numpy.random.default_rng` takes.
+        """
+        design = simulation.Recruitment(covariates, entry, follow_up, gap, from_origin)
+        return simulation.simulate(self, params, n, design, seed)
+
+
+def load(path: PathLike) -> Fit:
+    """A fit that `Fit.save` wrote. Loading runs no code from the file."""
+    return Fit(storage.load(path, JointModel))

@@ -1,0 +1,168 @@
+"""A fit as text. The same sections make its display in a notebook."""
+
+import html
+import textwrap
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.design.layout import CauseModel, MarkerModel
+from jointsurv.errors import counted
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.estimation.inference import information_criteria, wald_table
+from jointsurv.spec.model import ENTRY_HANDLING
+
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    table: pd.DataFrame  # Of text.
+
+
+def _number(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:#.4g}".rstrip(".")
+
+
+def _p_value(value: float) -> str:
+    return "" if np.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def facts(estimate: Estimate) -> dict[str, str]:
+    """What was fitted to whom, and how it went."""
+    spec, census = estimate.layout.spec, estimate.census
+    aic, bic = information_criteria(estimate)
+    events = [f"{count:,} of cause {cause}" for cause, count in census.events.items() if count]
+    found = {
+        "Entry": f'"{spec.entry_handling}": {ENTRY_HANDLING[spec.entry_handling]}; origin {spec.origin}',
+        "Subjects": f"{census.subjects:,}, of whom {census.delayed:,} entered after the origin",
+        "Events": f"{', '.join(events)}; {census.censored:,} censored",
+    }
+    if spec.parsed_markers:
+        found["Subjects"] += f" and {census.without_visits:,} have no visits"
+        found["Visits"] = (
+            f"{census.visits:,}, of which {census.visits_before_entry:,} before entry; "
+            f"{counted(sum(census.missing_values.values()), 'missing marker value')} skipped"
+        )
+    if census.dropped:
+        found["Dropped"] = ", ".join(f"{count:,} {what}" for what, count in census.dropped.items())
+    if estimate.weights:
+        found["Weights"] = f"{estimate.weights}, summing to {census.weight:,.6g}"
+    if estimate.failure:
+        return found
+    errors = "from the observed information" if estimate.se == "model" else "robust (sandwich)"
+    found["Std. errors"] = errors + (
+        f", over {estimate.n_clusters:,} clusters" if estimate.n_clusters else ""
+    )
+    found["Log-likelihood"] = (
+        f"{estimate.loglik:.3f} with {counted(estimate.n_free, 'parameter')}; AIC {aic:.1f}, BIC {bic:.1f}"
+    )
+    shift = estimate.optimisation.quadrature_shift
+    found["Converged"] = f"yes; finer quadrature moved no estimate over {shift:.1g} standard errors"
+    if estimate.boundary:
+        found["Boundary fit"] = (
+            f"{'; '.join(estimate.boundary)}. Intervals for those random-effect parameters do not "
+            "hold; the others do."
+        )
+    return found
+
+
+def _marker_title(estimate: Estimate, marker: MarkerModel) -> str:
+    census = estimate.census
+    details = [marker.family.name, counted(census.values[marker.name], "value")]
+    if marker.name in census.beyond_limits:
+        details.append(f"{census.beyond_limits[marker.name]:,} at a detection limit")
+    if marker.levels:
+        details.append("levels " + " < ".join(marker.levels))
+    return f"Marker {marker.name} ({', '.join(details)})"
+
+
+def _cause_title(estimate: Estimate, cause: CauseModel) -> str:
+    knots = [f"{knot + estimate.layout.spec.clock_origin:.4g}" for knot in cause.baseline.knots]
+    where = f", knots at {', '.join(knots)}" if knots else ""
+    events = counted(estimate.census.events.get(cause.label, 0), "event")
+    return f"Cause {cause.label} ({events}, {cause.baseline.kind} baseline{where})"
+
+
+def sections(estimate: Estimate, level: float) -> list[Section]:
+    """A table for each marker, the random effects and each cause."""
+    layout, numbers = (
+        estimate.layout,
+        wald_table(estimate, level).droplevel("part").rename_axis(None),
+    )
+    held = np.isin(np.arange(len(numbers)), list(estimate.held))
+    percent = f"{100 * level:g}%"
+
+    def intervals(lower: np.ndarray, upper: np.ndarray) -> list[str]:
+        return [f"({_number(a)}, {_number(b)})" for a, b in zip(lower, upper, strict=True)]
+
+    table = pd.DataFrame({"estimate": numbers.estimate.map(_number)})
+    with np.errstate(over="ignore"):
+        ratio, lower, upper = np.exp(numbers[["estimate", "lower", "upper"]].to_numpy().T)
+    table["std. error"] = np.where(held, "fixed", numbers.std_error.map(_number))
+    table[f"{percent} interval"] = np.where(
+        held, "", intervals(numbers.lower.to_numpy(), numbers.upper.to_numpy())
+    )
+    table["p"] = numbers.p_value.map(_p_value).to_numpy()
+    ratios = np.array(
+        [f"{_number(r)} {text}" for r, text in zip(ratio, intervals(lower, upper), strict=True)]
+    )
+    if estimate.failure:
+        table = table[["estimate"]].set_axis(["last value"], axis=1)
+
+    found = [
+        Section(_marker_title(estimate, m), table.iloc[m.coefficients.start : m.own.stop])
+        for m in layout.markers
+    ]
+    if layout.random_effects:
+        kind = (
+            counted(layout.spec.n_mass_points, "mass point")
+            if layout.spec.n_mass_points
+            else "normal"
+        )
+        found.append(Section(f"Random effects ({kind})", table.iloc[layout.random]))
+    for cause in layout.causes:
+        part = table.iloc[cause.coefficients].copy()
+        if not estimate.failure and cause.baselines[-1].stop < cause.coefficients.stop:
+            is_ratio = np.arange(len(table)) >= cause.baselines[-1].stop
+            part["hazard ratio"] = np.where(is_ratio & ~held, ratios, "")[cause.coefficients]
+        found.append(Section(_cause_title(estimate, cause), part))
+    return found
+
+
+def _heading(estimate: Estimate) -> str:
+    if estimate.failure:
+        return f"NOT CONVERGED. The numbers below are not estimates. {estimate.failure}"
+    return "Joint model of longitudinal markers and event times"
+
+
+def summary_text(estimate: Estimate, level: float = 0.95) -> str:
+    lines = [textwrap.fill(_heading(estimate), _WIDTH), ""]
+    for name, fact in facts(estimate).items():
+        lines.append(
+            textwrap.fill(fact, _WIDTH, initial_indent=f"{name:16}", subsequent_indent=" " * 16)
+        )
+    for section in sections(estimate, level):
+        widths = {
+            name: 2 + max(len(name), *map(len, column)) for name, column in section.table.items()
+        }  # type: ignore[arg-type]
+        lines += [
+            "",
+            section.title,
+            *map(str.rstrip, section.table.to_string(col_space=widths).splitlines()),
+        ]
+    return "\n".join(lines)
+
+
+def summary_html(estimate: Estimate, level: float = 0.95) -> str:
+    """A fragment in which every label is escaped."""
+    parts = [f"<p><strong>{html.escape(_heading(estimate))}</strong></p>", "<dl>"]
+    parts += [
+        f"<dt>{name}</dt><dd>{html.escape(fact)}</dd>" for name, fact in facts(estimate).items()
+    ]
+    parts.append("</dl>")
+    for section in sections(estimate, level):
+        parts += [f"<h4>{html.escape(section.title)}</h4>", section.table.to_html(border=0)]
+    return "\n".join(parts)
