@@ -48,7 +48,7 @@ class _Forecast:
         everyone = np.arange(self.count)
         cuts = find_cuts(layout.hazards, cohort, ends[:, -1])
         cuts += Cuts(np.empty(0), np.repeat(everyone, ends.shape[1]), ends.ravel())
-        panels, starts, stops = cuts.panels(self.count, everyone, lower, ends[:, -1])
+        panels, starts, stops = cuts.panels(self.count, everyone, lower, ends[:, -1].copy())
 
         # Equal parts in the rule's root of time: more of them where a panel is long.
         first, last = (np.power(bound / rule.span, 1 / rule.power) for bound in (starts, stops))
@@ -147,7 +147,6 @@ def risks(
     `known` is a cohort cut at its landmarks by `Cohort.until`. `horizons` has a sorted row for each
     subject, on the formulas' clock and from the landmark on. Quantiles are over `draws`.
     """
-    known = replace(known, position=np.arange(len(known)))
     wanted = np.empty(0) if draws is None or quantiles is None else quantiles
     found = by_shard(
         known, lambda shard: _of_shard(estimate, shard, horizons[shard.position], draws, wanted)

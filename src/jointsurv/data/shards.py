@@ -62,8 +62,10 @@ def dealt(cohort: Cohort) -> list[Ints]:
 
 
 def split(cohort: Cohort) -> LocalShards[Cohort]:
+    """Shards whose `position` is each subject's place in this cohort."""
     if not len(cohort):
         raise DataError("No subject is left after those that were dropped.")
+    cohort = replace(cohort, position=np.arange(len(cohort)))
     first, *rest = LocalShards(dealt(cohort)).map(cohort.of)
     return LocalShards([replace(first, dropped=cohort.dropped), *rest])
 
