@@ -1,13 +1,16 @@
 """Joint models of longitudinal markers and competing risks, exact under delayed entry."""
 
-from importlib.metadata import version
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from jointsurv.errors import ConvergenceWarning, DataError, ModelError
-from jointsurv.fit import Fit, compare, likelihood_ratio_test
-from jointsurv.likelihood.prepared import Likelihood
-from jointsurv.model import JointModel, load
+if TYPE_CHECKING:
+    from jointsurv.errors import ConvergenceWarning, DataError, ModelError
+    from jointsurv.fit import Fit, compare, likelihood_ratio_test
+    from jointsurv.likelihood.prepared import Likelihood
+    from jointsurv.model import JointModel, load
 
-__version__ = version("jointsurv")
+    __version__: str
+
 __all__ = [
     "ConvergenceWarning",
     "DataError",
@@ -19,3 +22,29 @@ __all__ = [
     "likelihood_ratio_test",
     "load",
 ]
+# Names are imported when first used, so that the command's help and the kernel need no pandas.
+_HOMES = {
+    "ConvergenceWarning": "errors",
+    "DataError": "errors",
+    "Fit": "fit",
+    "JointModel": "model",
+    "Likelihood": "likelihood.prepared",
+    "ModelError": "errors",
+    "compare": "fit",
+    "likelihood_ratio_test": "fit",
+    "load": "model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name in ("kernel", "plots"):
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

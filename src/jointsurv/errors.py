@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-import pandas as pd
-
 _SHOWN = 5
 
 
@@ -35,7 +33,7 @@ def counted(count: float, noun: str) -> str:
 
 def refusal(problem: str, ids: Any, noun: str = "subject", remedy: str = "") -> DataError:
     """An error about some rows, given each one's subject id."""
-    first = listing(pd.unique(pd.Index(ids)))
+    first = listing(dict.fromkeys(ids[:100_000]))
     return DataError(f"{problem} for {counted(len(ids), noun)} (id {first}). {remedy}".strip())
 
 
