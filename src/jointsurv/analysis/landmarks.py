@@ -1,6 +1,7 @@
 """Landmarks and horizons, as users give them, checked and put on the formulas' clock."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from jointsurv.spec.model import Specification
 
 # A number, a column of the subjects table, or one number for each id.
 Landmark = float | str | Mapping[Any, float] | Any
+# Times this close, relative to their size, differ only by how they were computed or printed.
+ROUNDING = 1e-12
 
 
 def _by_subject(spec: Specification, cohort: Cohort, table: Any, landmark: Landmark) -> Floats:
@@ -40,6 +43,17 @@ def _by_subject(spec: Specification, cohort: Cohort, table: Any, landmark: Landm
     return np.broadcast_to(np.asarray(landmark, dtype=float), len(cohort)).copy()
 
 
+def known_at(cohort: Cohort, landmark: Floats) -> Cohort:
+    """`Cohort.until`, but a first visit still gives its covariates, which hold from the origin."""
+    known, visits = cohort.until(landmark), cohort.visits
+    if not visits.covariates:
+        return known
+    subject = visits.subject
+    early, first = visits.time <= landmark[subject], np.diff(subject, prepend=-1) > 0
+    measured = {name: np.where(early, y, np.nan) for name, y in visits.measured.items()}
+    return replace(known, visits=replace(visits, measured=measured).where(early | first))
+
+
 def history(spec: Specification, visits: Any, subjects: Any, landmark: Landmark) -> Cohort:
     """What is known of each subject at their landmark, which becomes their exit."""
     cohort = assemble_histories(spec, visits, subjects)
@@ -59,10 +73,30 @@ def history(spec: Specification, visits: Any, subjects: Any, landmark: Landmark)
 
 
 def sorted_times(times: ArrayLike, name: str = "times") -> Floats:
-    found = np.unique(np.asarray(times, dtype=float))
-    if not len(found) or not np.isfinite(found).all():
+    found = np.ravel(times)
+    if not len(found) or found.dtype.kind not in "iuf" or not np.isfinite(found).all():
         raise ModelError(f"{name} must be one or more finite numbers.")
-    return found
+    return np.unique(found.astype(float))
+
+
+def pairs(
+    landmark: ArrayLike, horizon: ArrayLike | None, after: ArrayLike | None
+) -> dict[float, Floats]:
+    """Each of several common landmarks, with the horizons that follow it."""
+    starts = sorted_times(landmark, "landmark").tolist()
+    if horizon is None and after is not None:
+        if (lengths := sorted_times(after, "after"))[0] <= 0:
+            raise ModelError("after must be positive.")
+        return {start: start + lengths for start in starts}
+    if horizon is None or after is not None:
+        raise ModelError("Give either horizon=, on the model's clock, or after=, since a landmark.")
+    ends = sorted_times(horizon, "horizon")
+    if ends[0] <= starts[0] or ends[-1] <= starts[-1]:
+        raise ModelError(
+            "Each horizon must follow a landmark, and each landmark precede a horizon. For times "
+            "counted from each landmark, pass after= in place of horizon=."
+        )
+    return {start: ends[ends > start] for start in starts}
 
 
 def time_grid(known: Cohort, times: ArrayLike | None, after: ArrayLike | None) -> Floats:
@@ -78,7 +112,7 @@ def time_grid(known: Cohort, times: ArrayLike | None, after: ArrayLike | None) -
 def horizons(known: Cohort, grid: Floats) -> Floats:
     """The grid on the formulas' clock. None of it may be before a landmark."""
     found = grid - known.shift[:, None]
-    if (early := found[:, 0] < known.exit - 1e-12 * np.abs(grid[:, 0])).any():
+    if (early := found[:, 0] < known.exit - ROUNDING * np.abs(grid[:, 0])).any():
         remedy = "For times counted from each landmark, pass after= in place of times=."
         raise refusal(
             "A time to predict for is before the landmark", known.ids[early], remedy=remedy

@@ -18,6 +18,11 @@ from jointsurv.fit.base import Estimates
 from jointsurv.threads import using_threads
 
 
+def require_count(value: Any, least: int, name: str) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ModelError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+
+
 def _tidy(
     known: Cohort,
     grid: Floats,
@@ -53,8 +58,7 @@ class Predictions(Estimates):
         estimate, sampled, quantiles = self._usable("predictions"), None, None
         if level is not None:
             critical_value(level)
-            if draws < 2:
-                raise ModelError("draws must be at least 2.")
+            require_count(draws, 2, "draws")
             sampled = risk.parameter_draws(estimate, draws, seed)
             quantiles = np.array([1 - level, 1 + level]) / 2
         with using_threads(self.threads):
