@@ -82,6 +82,16 @@ def sides(formula: str) -> tuple[str, str]:
     return parts[0].strip(), parts[1].strip()
 
 
+def response(formula: str) -> tuple[str, str]:
+    """A marker formula's left side, and the column that the marker is named after by default."""
+    left = sides(formula)[0]
+    if not (columns := expressions.variables(left) if left else ()):
+        raise ModelError(f"The formula '{formula}' needs a response column before the ~.")
+    if expressions.learns(left):
+        raise ModelError(f"Compute the response '{left}' as a column first.")
+    return left, columns[0]
+
+
 def _most_terms(text: str, depth: int = 0) -> int:
     """A bound on the terms that the text expands to, found without expanding it."""
     limits.require(depth, 50, "nested brackets in a formula")

@@ -116,13 +116,8 @@ class Specification:
         named = given.items() if isinstance(given, dict) else [(None, text) for text in given]
         markers = []
         for name, text in named:
-            response, right = formula.sides(text)
-            columns = expressions.variables(response) if response else ()
-            if not columns:
-                raise ModelError(f"The formula '{text}' needs a response column before the ~.")
-            if expressions.learns(response):
-                raise ModelError(f"Compute the response '{response}' as a column first.")
-            name = name or columns[0]
+            response, column = formula.response(text)
+            name, right = name or column, formula.sides(text)[1]
             chosen = self.family.get(name) if isinstance(self.family, Mapping) else self.family
             family = families.family(chosen or "gaussian")
             markers.append(Marker(name, response, family, formula.right_side(right)))
@@ -195,6 +190,15 @@ class Specification:
         rights = [marker.right for marker in self.parsed_markers]
         return self._covariates(rights, [offset for right in rights for offset in right.offsets])
 
+    @cached_property
+    def columns(self) -> list[str]:
+        """Every column that the model reads, from either table."""
+        outcome = filter(None, (self.outcome.entry, self.outcome.exit, self.outcome.status))
+        names = [self.id_column, self.time, *self.marker_covariates, *self.hazard_covariates]
+        names += [name for text in outcome for name in expressions.variables(text)]
+        names += [name for marker in self.parsed_markers for name in marker.measurement_variables]
+        return list(dict.fromkeys([*names, self.origin] if isinstance(self.origin, str) else names))
+
     def _covariates(self, rights: list[formula.RightSide], offsets: list[str]) -> list[str]:
         names = [name for right in rights for name in right.variables]
         names += [name for offset in offsets for name in expressions.variables(offset)]
@@ -242,11 +246,7 @@ class Specification:
         effects = sum(len(marker.right.random) for marker in self.parsed_markers)
         limits.require(effects, limits.RANDOM_EFFECTS, "random effects")
         limits.require(len(self.named_causes), limits.CAUSES, "causes")
-        # Each of these refuses what it cannot parse.
-        _ = self.id_column, self.hazard_covariates, self.marker_covariates
-        _ = [marker.measurement_variables for marker in self.parsed_markers]
-        for text in (self.outcome.entry, self.outcome.exit, self.outcome.status):
-            expressions.variables(text or "0")
+        _ = self.columns  # Finding them refuses any expression that is not allowed.
 
     @property
     def n_mass_points(self) -> int:

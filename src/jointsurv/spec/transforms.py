@@ -70,7 +70,7 @@ def _all_knots(
     if not np.all(np.diff(knots) > 0):
         raise ModelError(
             f"A spline's bounds and knots must rise strictly, but are {np.round(knots, 6)}. "
-            "Lower df, or give knots=."
+            "Lower df, or give the spline its knots."
         )
     return [float(knot) for knot in knots]
 

@@ -1,0 +1,45 @@
+"""Tables that the workers of a Dask cluster read, for jointsurv fit --scheduler."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def tables_on_cluster(
+    address: str, visits_path: str | None, subjects_path: str | None
+) -> Iterator[tuple[Any, Any]]:
+    """Connect to a scheduler, and give (visits, subjects) as Dask dataframes.
+
+    Each path is a Parquet file, or a folder of them, that the workers see under the same name.
+    Text files are refused, as each block of one could be read with different types.
+    """
+    from jointsurv.errors import DataError, optional
+
+    dataframe, distributed = optional("dask.dataframe", "dask"), optional("distributed", "dask")
+
+    def read(path: str | None) -> Any:
+        if path is None:
+            return None
+        found = Path(path).resolve(strict=True)
+        if not (found.is_dir() or Path(path).suffix.lower() in (".parquet", ".pq")):
+            raise DataError(
+                f"A cluster reads only Parquet files and folders of them, not '{path}'."
+            )
+        try:
+            return dataframe.read_parquet(found)
+        except ValueError as error:
+            raise DataError(f"Cannot read '{path}' as Parquet: {error}") from None
+
+    if visits_path is None and subjects_path is None:
+        raise DataError("Name the data with --visits, --subjects or both.")
+    tables = read(visits_path), read(subjects_path)
+    try:
+        client = distributed.Client(address)
+    except ValueError as error:
+        raise OSError(f"'{address}' is not a scheduler's address: {error}") from None
+    with client:
+        if not client.nthreads():
+            raise OSError(f"The scheduler at '{address}' has no workers.")
+        yield tables

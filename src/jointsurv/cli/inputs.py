@@ -1,0 +1,111 @@
+"""The flags that name tables and stored fits, and reading what they name."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
+
+from jointsurv.cli.paths import Input
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jointsurv.fit import Fit
+    from jointsurv.spec.model import Specification
+
+
+def add_data_flags(parser: ArgumentParser) -> None:
+    """--visits, --subjects, and how to read them."""
+    data = parser.add_argument_group(
+        "data", "CSV, TSV, Parquet, Excel, Stata or SAS files, told apart by their endings."
+    )
+    add = data.add_argument
+    add("--visits", type=Input, metavar="FILE", help="one row a visit; alone, one long table")
+    add("--subjects", type=Input, metavar="FILE", help="one row a subject, or (start, stop] rows")
+    add("--visits-sheet", metavar="NAME", help="the visits' sheet, in a workbook with several")
+    add("--subjects-sheet", metavar="NAME", help="the subjects' sheet, in a workbook with several")
+    add("--encoding", metavar="NAME", help="of text that is not UTF-8, such as cp1252 or utf-16")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', where 1,234 is in doubt")
+    add(
+        "--missing",
+        action="append",
+        metavar="TEXT",
+        help="one more spelling of a missing value, such as 999 (repeatable)",
+    )
+
+
+def read_file(
+    arguments: Namespace,
+    path: str,
+    columns: Collection[str] | None = None,
+    labels: Collection[str] = (),
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """Those of the columns that a file has, or all, read as the data flags say.
+
+    `labels` are the columns of ids, in which 007 is not 7.
+    """
+    from jointsurv.data.readers import read_table
+
+    return read_table(
+        path,
+        columns=columns,
+        labels=labels,
+        sheet=sheet,
+        encoding=arguments.encoding,
+        decimal=arguments.decimal,
+        missing=arguments.missing or (),
+    )
+
+
+def read_tables(
+    arguments: Namespace,
+    model: Specification,
+    columns: Iterable[str | None] = (),
+    labels: Iterable[str | None] = (),
+) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
+    """(visits, subjects), with only the model's columns and any further `columns` and `labels`."""
+    from jointsurv.errors import DataError
+
+    if not (arguments.visits or arguments.subjects):
+        raise DataError("Name the data with --visits, --subjects or both.")
+    ids = [model.id_column, *filter(None, labels)]
+    wanted = {*model.columns, *ids, *filter(None, columns)}
+
+    def read(path: str | None, sheet: str | None) -> pd.DataFrame | None:
+        return read_file(arguments, path, wanted, ids, sheet) if path else None
+
+    return (
+        read(arguments.visits, arguments.visits_sheet),
+        read(arguments.subjects, arguments.subjects_sheet),
+    )
+
+
+def add_threads_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="default: one for each core")
+
+
+def add_stored_fit(parser: ArgumentParser) -> None:
+    """The positional FIT, --threads, and the data flags, for `load_fit` and `load_with_data`."""
+    parser.add_argument("fit", type=Input, metavar="FIT", help="a file from jointsurv fit --save")
+    add_threads_flag(parser)
+    add_data_flags(parser)
+
+
+def load_fit(arguments: Namespace) -> Fit:
+    """The stored fit, set to use --threads."""
+    from jointsurv.model import load
+
+    fit = load(arguments.fit)
+    fit.threads = arguments.threads
+    return fit
+
+
+def load_with_data(
+    arguments: Namespace, columns: Iterable[str | None] = ()
+) -> tuple[Fit, pd.DataFrame | None, pd.DataFrame | None]:
+    """(fit, visits, subjects), with the columns that the fit reads and any further ones."""
+    fit = load_fit(arguments)
+    reading = fit._reading
+    return fit, *read_tables(arguments, fit.model, [reading.weights, *columns], [reading.cluster])

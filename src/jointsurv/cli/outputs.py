@@ -1,0 +1,56 @@
+"""Writing a table of results to stdout or a file."""
+
+from __future__ import annotations
+
+import re
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jointsurv.cli.paths import Output
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A spreadsheet runs a cell that starts like this, unless the cell is just a signed number.
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+
+
+def add_output_flag(parser: ArgumentParser, help: str = "write to this file, not stdout") -> None:
+    """--output, for `write_table`."""
+    parser.add_argument(
+        "-o", "--output", type=Output, metavar="FILE", help=f"{help} (.csv, .tsv or .parquet)"
+    )
+
+
+def _inert(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _spreadsheet_safe(table: pd.DataFrame) -> pd.DataFrame:
+    safe = table.rename(columns=_inert)
+    for place, (_, column) in enumerate(table.items()):
+        if column.dtype.kind in "OU" and any(_inert(v) is not v for v in column.unique()):
+            safe.isetitem(place, column.astype(object).map(_inert).to_numpy())
+    return safe
+
+
+def write_table(table: pd.DataFrame, path: str | None = None) -> None:
+    """Write CSV to stdout, or a file of the kind that its ending says. A named index is kept."""
+    from jointsurv.errors import optional
+    from jointsurv.files import replacing
+
+    table = table.reset_index(drop=not any(table.index.names))
+    if path is None:
+        _spreadsheet_safe(table).to_csv(sys.stdout, index=False, lineterminator="\n")
+        return
+    ending = Path(path).suffix.lower()
+    with replacing(path) as temporary:
+        if ending in (".parquet", ".pq"):
+            optional("pyarrow", "files")
+            table.to_parquet(temporary, index=False)
+        else:
+            _spreadsheet_safe(table).to_csv(
+                temporary, index=False, sep="\t" if ending == ".tsv" else ","
+            )
