@@ -11,6 +11,7 @@ from jointsurv import simulation, storage
 from jointsurv.data.assembly import DataOptions, assemble
 from jointsurv.data.census import Census, take_census
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.partitions import is_partitioned, shards_of_partitions
 from jointsurv.data.shards import Shards, split
 from jointsurv.design.layout import Layout
 from jointsurv.design.learning import learn
@@ -22,6 +23,27 @@ from jointsurv.fit import Fit
 from jointsurv.likelihood.prepared import Likelihood
 from jointsurv.spec.model import ENTRY_HANDLING, Specification
 from jointsurv.threads import using_threads
+
+
+def read_options(
+    *,
+    weights: str | None = None,
+    cluster: str | None = None,
+    se: str | None = None,
+    drop: Collection[str] = (),
+    allow_early_visits: bool = False,
+    start: Params | Fit = None,
+    **rest: Any,
+) -> tuple[DataOptions, FitOptions]:
+    """The options of `JointModel.fit`, checked: how to read the tables, and how to fit."""
+    if cluster and se == "model":
+        raise ModelError('cluster= needs se="robust".')
+    return DataOptions(weights, cluster, drop, allow_early_visits), FitOptions(
+        se=se or ("robust" if weights or cluster else "model"),
+        weights=weights,
+        start=start.params if isinstance(start, Fit) else start,
+        **rest,
+    )
 
 
 class JointModel(Specification):
@@ -84,8 +106,9 @@ class JointModel(Specification):
         """Fit by maximum likelihood. If that fails, warns and returns a fit marked as such.
 
         Args:
-            visits: A pandas, polars or Arrow table with one row a visit. Without `subjects`, it
-                also holds their columns. None for a model with no markers.
+            visits: A pandas, polars, Arrow or Dask table with one row a visit. Without `subjects`,
+                it also holds their columns. None for a model with no markers. Dask tables are
+                fitted on the current client's workers, and the fit then holds no data.
             subjects: One row a subject, or (start, stop] rows where covariates change.
             threads: By default, one for each available core. Results do not depend on it.
             backend: `"native"`, or `"reference"` for the slow NumPy version.
@@ -105,24 +128,27 @@ class JointModel(Specification):
             checkpoint: A file to record each step in, and to resume from if it exists.
             progress: Whether to show progress. By default, on a terminal after a second.
         """
-        if cluster and se == "model":
-            raise ModelError('cluster= needs se="robust".')
-        reading = DataOptions(weights, cluster, drop, allow_early_visits)
-        options = FitOptions(
+        reading, options = read_options(
+            weights=weights,
+            cluster=cluster,
+            se=se,
+            drop=drop,
+            allow_early_visits=allow_early_visits,
+            start=start,
             backend=backend,
             tolerance=tolerance,
-            se=se or ("robust" if weights or cluster else "model"),
-            weights=weights,
             fixed=fixed,
-            start=start.params if isinstance(start, Fit) else start,
             n_starts=n_starts,
             max_steps=max_steps,
             checkpoint=checkpoint,
             progress=progress,
         )
         with using_threads(threads):
-            cohort = assemble(self, visits, subjects, reading)
-            shards = split(cohort)
+            if is_partitioned(visits, subjects):
+                cohort, shards = None, shards_of_partitions(self, visits, subjects, reading)
+            else:
+                cohort = assemble(self, visits, subjects, reading)
+                shards = split(cohort)
             layout, census = self._compile(shards, reading)
             found = estimate(layout, shards, census, options)
         if found.failure:

@@ -11,6 +11,7 @@ from jointsurv import simulation, storage
 from jointsurv.data.assembly import DataOptions, assemble
 from jointsurv.data.census import Census
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.partitions import is_partitioned, shards_of_partitions
 from jointsurv.data.shards import split
 from jointsurv.design.parameters import Params
 from jointsurv.errors import ModelError
@@ -155,7 +156,11 @@ class Estimates:
         """Profile-likelihood intervals for the named parameters, at about eight refits each."""
         places = [self._estimate.layout.parameters.place(name) for name in names]
         with using_threads(self.threads):
-            shards = split(self._cohort(visits, subjects))
+            shards = (
+                shards_of_partitions(self.model, visits, subjects, self._reading)
+                if is_partitioned(visits, subjects)
+                else split(self._cohort(visits, subjects))
+            )
             return profile.profile_intervals(self._estimate, shards, places, level)
 
     def simulate(

@@ -1,0 +1,154 @@
+"""Dask dataframes, in any partitioning, into shards of whole subjects."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from narwhals.dependencies import is_dask_dataframe
+
+from jointsurv.data.assembly import DataOptions, assemble
+from jointsurv.data.cohort import Cohort
+from jointsurv.data.remote import Held, RemoteShards
+from jointsurv.data.shards import SHARD_SIZE, Shards, split
+from jointsurv.data.tables import Table, unknown_column
+from jointsurv.errors import DataError, optional
+from jointsurv.spec.model import Specification, label
+
+# The client hears from every shard in every step. Beyond this many, or four for each of the
+# cluster's threads, shards grow instead, so the client's memory does not depend on the cohort.
+MOST_SHARDS = 256
+_HASH, _ROW = "jointsurv: hash of id", "jointsurv: row"
+
+
+def is_partitioned(*tables: Any) -> bool:
+    return any(map(is_dask_dataframe, tables))
+
+
+def columns_read(spec: Specification, options: DataOptions) -> list[str]:
+    """Every column that a fit reads, from either table."""
+    return list(dict.fromkeys([*spec.columns, *filter(None, [options.weights, options.cluster])]))
+
+
+def as_pandas(table: Table, wanted: Iterable[str]) -> pd.DataFrame:
+    """Those of the wanted columns that a table has, with rows numbered from 0."""
+    columns = {name: table.series(name).reset_index(drop=True) for name in wanted if name in table}
+    return pd.DataFrame(columns, copy=False)
+
+
+def _hashes(ids: "pd.Series[Any]") -> Any:
+    """Equal for equal ids, whatever type each table stores them in."""
+    codes, found = pd.factorize(ids, use_na_sentinel=False)
+    return pd.util.hash_array(np.array([*map(label, found.tolist())], dtype=object))[codes]
+
+
+def _keyed(part: pd.DataFrame, id_column: str, partition_info: Any = None) -> pd.DataFrame:
+    """With each row's destination, and its place, since a shuffle loses the order of rows."""
+    first = (partition_info or {"number": 0})["number"] << 40
+    keys = {_HASH: _hashes(part[id_column]), _ROW: first + np.arange(len(part))}
+    return part.assign(**keys).reset_index(drop=True)
+
+
+def _selected(table: Any, name: str, wanted: list[str], id_column: str) -> tuple[Any, Table]:
+    """A Dask dataframe of the wanted columns that the table has, and the table's heading."""
+    if not is_dask_dataframe(table):
+        local = Table(table, name)
+        dataframe = optional("dask.dataframe", "dask")
+        return dataframe.from_pandas(as_pandas(local, wanted), chunksize=2**20, sort=False), local
+    if table.index.name in wanted and table.index.name not in table.columns:
+        table = table.reset_index()
+    heading = Table(pd.DataFrame(columns=table.columns), name)
+    table = table[list(as_pandas(heading, wanted).columns)]
+    # Categories that differ between partitions would give each shard its own order of levels.
+    for column in table.select_dtypes("category").columns:
+        if column == id_column:
+            table[column] = table[column].astype(object)
+        elif not table[column].cat.known:
+            table[column] = table[column].cat.as_known()
+    return table, heading
+
+
+def _assemble(
+    spec: Specification, options: DataOptions, count: int, parts: Iterable[pd.DataFrame | None]
+) -> Cohort:
+    tables = [p if p is None else p.sort_values(_ROW).drop(columns=[_HASH, _ROW]) for p in parts]
+    try:
+        cohort = assemble(spec, tables[0], tables[1], options)
+    except DataError as error:
+        scope = f" This is from one of {count} shards, so there may be more." * (count > 1)
+        raise DataError(f"{error}{scope}") from None
+    # Neighbours share a vector in the kernel, and do best with grids of about the same size.
+    order = np.argsort(cohort.entry + 1e-3 * cohort.exit, kind="stable")
+    return replace(cohort.of(order), dropped=cohort.dropped)
+
+
+def _shard(reading: Held, *parts: pd.DataFrame | None) -> Held:
+    return Held(partial(_assemble, *reading.value(), parts))
+
+
+def _size(cohort: Cohort) -> tuple[int, Counter[str]]:
+    return len(cohort), cohort.dropped
+
+
+def _with_dropped(cohort: Cohort, dropped: Counter[str]) -> Cohort:
+    return replace(cohort, dropped=cohort.dropped + dropped)
+
+
+def _occupied(shards: RemoteShards[Cohort]) -> RemoteShards[Cohort]:
+    """The shards with any subject left, largest first. The first takes over the others' counts."""
+    sizes, dropped = zip(*shards.map(_size), strict=True)
+    if not any(sizes):
+        raise DataError("No subject is left after those that were dropped.")
+    order = np.argsort(-np.array(sizes), kind="stable")
+    first, *rest = (shards.futures[k] for k in order if sizes[k])
+    lost = sum((dropped[k] for k in order if not sizes[k]), Counter[str]())
+    if lost:
+        [first] = RemoteShards(shards.client, [first]).derive(_with_dropped, lost).futures
+    return RemoteShards(shards.client, [first, *rest])
+
+
+def _current_client() -> Any:
+    try:
+        return optional("distributed", "dask").Client.current()
+    except ValueError:
+        return None
+
+
+def shards_of_partitions(
+    spec: Specification, visits: Any, subjects: Any, options: DataOptions
+) -> Shards[Cohort]:
+    """On the current client's workers. With no client, the columns are collected here."""
+    dask, client, wanted = optional("dask", "dask"), _current_client(), columns_read(spec, options)
+    given = {"visits": visits, "subjects": subjects}
+    chosen = {
+        name: _selected(t, name, wanted, spec.id_column)
+        for name, t in given.items()
+        if t is not None
+    }
+    tables = {name: table for name, (table, _) in chosen.items()}
+    headings = [heading for _, heading in chosen.values()]
+    for heading in headings:
+        heading.series(spec.id_column)
+    for column in wanted:
+        if column != spec.time and not any(column in heading for heading in headings):
+            raise unknown_column(column, *headings)
+    if client is None:
+        [local] = dask.compute(tables)
+        return split(assemble(spec, local.get("visits"), local.get("subjects"), options))
+
+    keyed = {name: table.map_partitions(_keyed, spec.id_column) for name, table in tables.items()}
+    n_subjects = [*keyed.values()][-1][_HASH].nunique_approx().compute()
+    most = max(MOST_SHARDS, 4 * sum(client.nthreads().values()))
+    count = int(np.clip(np.ceil(n_subjects / SHARD_SIZE), 1, most))
+    parts = [
+        keyed[name].shuffle(_HASH, npartitions=count).to_delayed()
+        if name in keyed
+        else [None] * count
+        for name in given
+    ]
+    reading = dask.delayed(Held(lambda: (spec, options, count)))
+    tasks = [dask.delayed(_shard)(reading, *pair) for pair in zip(*parts, strict=True)]
+    return _occupied(RemoteShards(client, client.compute(tasks)))

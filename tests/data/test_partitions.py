@@ -1,0 +1,191 @@
+"""A fit to Dask dataframes is the local fit."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from support import assert_same_fit, case, simulated
+
+import jointsurv as js
+from jointsurv.cli.cluster import tables_on_cluster
+from jointsurv.data import partitions
+from jointsurv.data.assembly import DataOptions
+from jointsurv.data.remote import RemoteShards
+
+MODEL = case("cohort").model
+
+
+def local_cluster(processes):
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=processes,
+        host="127.0.0.1",
+        protocol="tcp",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster(processes=False) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as connected:
+        yield connected
+
+
+@pytest.fixture(autouse=True)
+def small_shards(monkeypatch):
+    monkeypatch.setattr(partitions, "SHARD_SIZE", 350)
+
+
+@pytest.fixture(scope="module")
+def tables():
+    return simulated("cohort", 1000)
+
+
+def scattered(table, count=3):
+    """Rows in a random order, and an empty partition."""
+    if table is None:
+        return None
+    table = table.sample(frac=1, random_state=0).reset_index(drop=True)
+    return dd.concat([dd.from_pandas(table[:0], 1), dd.from_pandas(table, count)])
+
+
+def assert_same_on_cluster(model, visits, subjects, **options):
+    local = model.fit(visits, subjects, threads=1, **options)
+    remote = model.fit(scattered(visits), scattered(subjects, 2), **options)
+    assert remote.params.index.equals(local.params.index)
+    assert_same_fit(local, remote, within=0.01)
+    assert remote.loglik == pytest.approx(local.loglik, abs=0.01)
+    for count in ("subjects", "visits", "events", "dropped"):
+        assert getattr(remote.counts, count) == getattr(local.counts, count)
+    return remote
+
+
+def test_knots_levels_and_counts_are_those_of_the_whole_cohort(client, tables):
+    visits, subjects = tables
+    site = np.where(subjects.id % 2, "south", "north").astype(object)
+    site[np.flatnonzero(subjects.status == 1)[:1]] = site[:1] = "east"
+    subjects = subjects.assign(site=site, w=subjects.w.mask(subjects.id % 50 == 7))
+    visits = pd.concat([visits, visits[:4].assign(id=10**6)]).astype({"id": float})
+    model = MODEL.replace(
+        markers="y ~ bs(t, df=4) + site + (1 | id)",
+        event="Surv(entry, exit, status) ~ scale(w) + value(y)",
+        baseline="spline",
+    )
+    fit = assert_same_on_cluster(
+        model, visits, subjects, drop=["missing_covariates", "unknown_ids"]
+    )
+    with pytest.raises(js.ModelError, match="holds no data"):
+        fit.random_effects()
+
+
+def test_one_long_table_with_text_ids_weights_and_clusters(client, tables):
+    long = tables[0].merge(tables[1])
+    long = long.assign(id="s" + long.id.astype(str), k=1 + long.id % 3, home=long.id // 4)
+    assert_same_on_cluster(MODEL, long, None, weights="k", cluster="home")
+
+
+def test_a_cause_that_most_shards_lack_and_no_markers(client, tables):
+    subjects = tables[1].copy()
+    subjects["status"] = subjects.status.map({0: "alive", 1: "ill", 2: "dead"})
+    subjects.loc[5, "status"] = "moved"
+    model = js.JointModel(
+        None, "Surv(entry, exit, status) ~ 1", time="t", baseline="exponential", censored="alive"
+    )
+    assert assert_same_on_cluster(model, None, subjects).causes == ["dead", "ill", "moved"]
+
+
+def shards_of(visits, subjects, **options):
+    return partitions.shards_of_partitions(MODEL, visits, subjects, DataOptions(**options))
+
+
+def described(cohort):
+    return len(cohort), len(cohort.visits.time), cohort.dropped.total()
+
+
+@pytest.mark.parametrize("kind", ["int32", "Int64", "category", "uint16"])
+def test_ids_meet_whatever_their_types(client, tables, kind):
+    visits, subjects = tables
+    indexed = dd.from_pandas(visits.astype({"id": kind}), 3)
+    shards = shards_of(indexed, dd.from_pandas(subjects.set_index("id"), 2))
+    assert np.sum(shards.map(described), axis=0).tolist() == [1000, len(visits), 0]
+
+
+def test_a_shard_with_no_one_left_still_counts(client, tables):
+    visits, subjects = tables
+    subjects = subjects.assign(w=subjects.w.where(subjects.index == 3))
+    shards = shards_of(scattered(visits), subjects, drop="missing_covariates")
+    assert [found[::2] for found in shards.map(described)] == [(1, 999)]
+
+
+def test_the_shards_that_the_client_hears_from_are_bounded(client, tables, monkeypatch):
+    monkeypatch.setattr(partitions, "SHARD_SIZE", 10)
+    monkeypatch.setattr(partitions, "MOST_SHARDS", 9)
+    sizes = shards_of(*map(scattered, tables)).map(len)
+    assert (len(sizes), sum(sizes)) == (9, 1000)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda s: s.assign(exit=s.exit.mask(s.id == 17, 0)), r"not after 'entry'.*id 17"),
+        (lambda s: s.assign(id=s.id.mask(s.id == 17)), "is missing in 1 rows|not in the subj"),
+        (lambda s: s.assign(id=s.id.astype(str)), "numbers there and the other text"),
+        (lambda s: s.rename(columns={"exit": "exits"}), "Did you mean 'exits'"),
+        (lambda s: s.drop(columns="id"), "no column 'id' in subjects"),
+        (lambda s: s[:0], "no rows"),
+    ],
+)
+def test_bad_data_are_refused_quietly(client, tables, spoil, message, caplog):
+    with pytest.raises(js.DataError, match=message):
+        MODEL.fit(scattered(tables[0]), scattered(spoil(tables[1])))
+    assert "Compute Failed" not in caplog.text
+
+
+def test_without_a_client(tables):
+    assert_same_on_cluster(MODEL, *tables)
+
+
+def test_files_on_a_cluster(cluster, tables, tmp_path):
+    visits, subjects = tables
+    subjects = subjects.assign(x=pd.Categorical.from_codes(subjects.x, ["z", "a"], ordered=True))
+    dd.from_pandas(visits, 3).to_parquet(tmp_path / "visits")
+    subjects.to_parquet(tmp_path / "subjects.parquet")
+    address, paths = cluster.scheduler_address, (tmp_path / "visits", tmp_path / "subjects.parquet")
+    with tables_on_cluster(address, *paths) as remote:
+        fit = MODEL.fit(*remote)
+    assert ("1", "x[T.a]") in fit.params
+    assert_same_fit(MODEL.fit(visits, subjects), fit, within=0.01)
+    for name, message in (("visits.csv", "only Parquet"), ("text.parquet", "Cannot read")):
+        (tmp_path / name).write_text("id,t,y\n1,0,0\n")
+        with (
+            pytest.raises(js.DataError, match=message),
+            tables_on_cluster(address, tmp_path / name, None),
+        ):
+            pass
+
+
+def test_a_worker_killed_in_the_middle_of_a_fit(tables, monkeypatch):
+    plain_map, steps = RemoteShards.map, []
+
+    def killing_map(shards, function, *arguments):
+        steps.append(function.__name__)
+        if steps.count("_sums") == 2 and steps[-1] == "_sums":
+            holders = client.who_has(shards.futures[:1])[shards.futures[0].key]
+            [victim] = [n for n in cluster.workers.values() if n.worker_address == holders[0]]
+            victim.process.process._process.kill()
+            steps.append("killed")
+        return plain_map(shards, function, *arguments)
+
+    monkeypatch.setattr(RemoteShards, "map", killing_map)
+    with local_cluster(processes=True) as cluster, Client(cluster) as client:
+        assert_same_on_cluster(MODEL, *tables)
+    assert "killed" in steps
