@@ -27,7 +27,7 @@ def quantile_groups(values: Floats, weights: Floats, count: int) -> Ints:
 
 
 def entry_groups(entry: Floats, followed: Mask, count: int | None = None) -> Ints:
-    """Groups of neighbouring entry times, joined until each has enough `followed` to the horizon."""
+    """Groups of similar entry times, joined until each has enough `followed` to the horizon."""
     count = count or min(int(np.cbrt(len(entry))), _MOST_GROUPS)
     fine = quantile_groups(entry, np.ones(len(entry)), count)
     least_share = _LEAST_RELATIVE_SHARE * followed.mean()
@@ -46,9 +46,14 @@ class _Group:
     def __init__(self, members: Ints, time: Floats, lost: Mask, weights: Floats) -> None:
         self.members, self._lost, self._weights = members, lost[members], weights[members]
         times, self._step = np.unique(time[members], return_inverse=True)
-        losses = group_sums(self._step, self._weights * self._lost, len(times))
-        self._later = _sums_after(np.bincount(self._step, self._weights))
+        self._count = len(times)
+        losses = group_sums(self._step, self._weights * self._lost, self._count)
+        self._later = self._sums_after(self._weights)
         self._hazard = _ratio(losses, losses + self._later)
+
+    def _sums_after(self, values: Floats) -> Floats:
+        """For each distinct time, the sum over the members whose time is later."""
+        return np.append(np.cumsum(group_sums(self._step, values, self._count)[:0:-1])[::-1], 0)
 
     def chances(self) -> Floats:
         """Each member's chance of being uncensored until just before their own time."""
@@ -56,14 +61,10 @@ class _Group:
 
     def influence(self, direct: Floats) -> Floats:
         """What each member does to a statistic by moving the others' chances."""
-        pull = _ratio(_sums_after(np.bincount(self._step, direct[self.members])), self._later)
+        pull = _ratio(self._sums_after(direct[self.members]), self._later)
         exposure = np.append(0, np.cumsum(pull * self._hazard))
         own = self._lost * (pull * (1 - self._hazard))[self._step]
         return np.asarray(self._weights * (own - exposure[self._step]))
-
-
-def _sums_after(values: Floats) -> Floats:
-    return np.append(np.cumsum(values[:0:-1])[::-1], 0)
 
 
 def _ratio(top: Floats, bottom: Floats) -> Floats:

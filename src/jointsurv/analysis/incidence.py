@@ -2,31 +2,64 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis.risk import risks
+from jointsurv.analysis.histories import model_columns, no_visits
+from jointsurv.analysis.landmarks import known_at
+from jointsurv.analysis.risk import batches, risks
 from jointsurv.arrays import Floats
+from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
-from jointsurv.data.tables import comparable
+from jointsurv.data.columns import Columns
+from jointsurv.data.tables import Table, Values, comparable
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.spec import expressions
+from jointsurv.spec.model import Specification
+
+
+def population(estimate: Estimate, subjects: Any, at: Mapping[str, Any]) -> Cohort:
+    """The people of a subjects table, which needs no column that `at` names."""
+    spec, table = estimate.layout.spec, Table(subjects, "subjects")
+    frame = model_columns(spec, table).assign(**dict.fromkeys(at, 0.0))
+    cohort = assemble_histories(spec, no_visits(spec, Table(frame, "subjects")), frame)
+    if estimate.weights is None or estimate.weights not in table:
+        return cohort
+    columns = Columns(table, spec, "row")
+    weights = columns.numbers(expressions.column(estimate.weights))
+    columns.refuse(
+        ~(weights >= 0) | ~weights.any(), f"The weight '{estimate.weights}' is not usable"
+    )
+    return replace(cohort, weights=weights[~columns.ids.duplicated()])
+
+
+def anyone(spec: Specification) -> Cohort:
+    """One person with no covariates: the whole population, once all of those have been set."""
+    frame = pd.DataFrame({spec.id_column: [1]} | {name: [0.0] for name in spec.hazard_covariates})
+    plain = replace(spec, origin=spec.clock_origin, entry_handling="entrants")
+    return assemble_histories(plain, no_visits(spec, Table(frame, "subjects")), frame)
+
+
+def _repeated(name: str, value: Any, count: int) -> Values:
+    if isinstance(value, str):
+        return pd.Categorical([value]).repeat(count)
+    if not isinstance(value, Real | np.bool_) or not np.isfinite(float(value)):
+        raise ModelError(f"at needs one number or label for '{name}', not {value!r}.")
+    return np.full(count, float(value))
 
 
 def _standardised(estimate: Estimate, cohort: Cohort, at: Mapping[str, Any]) -> Cohort:
     """The cohort with no marker values, and with some covariates the same for everyone."""
     known = estimate.layout.spec.hazard_covariates
     if unknown := [name for name in at if name not in known]:
-        raise ModelError(
-            f"The hazards do not depend on {listing(unknown)}, only on: {listing(known)}."
-        )
-    count, visits, periods = len(cohort), cohort.visits, cohort.periods
-    values = {
-        n: pd.Categorical([v]).repeat(count) if isinstance(v, str) else np.full(count, float(v))
-        for n, v in at.items()
-    }
+        others = f", only on: {listing(known)}" if known else ""
+        raise ModelError(f"The hazards do not depend on {listing(unknown)}{others}.")
+    visits, periods = cohort.visits, cohort.periods
+    values = {name: _repeated(name, value, len(cohort)) for name, value in at.items()}
     unmeasured = {name: np.full_like(y, np.nan) for name, y in visits.measured.items()}
     return replace(
         cohort,
@@ -58,11 +91,15 @@ def incidence(
     estimate: Estimate, cohort: Cohort, start: float, times: Floats, at: Mapping[str, Any]
 ) -> Floats:
     """Times by causes and then survival, for people event-free at `start` with these covariates."""
-    if not cohort.origin <= start <= times[0]:
+    if not isinstance(start, Real) or not cohort.origin <= start <= times[0]:
         raise ModelError("start must lie between the origin and the first of the times.")
     profiles, weights = _profiles(estimate, _standardised(estimate, cohort, at))
     starts = np.full(len(profiles), float(start))
     # Under "source" the random effects are as in the source population whenever follow-up begins.
-    known = replace(profiles, entry=starts).until(starts)
-    found = risks(estimate, known, np.tile(times, (len(profiles), 1)))[..., 0]
-    return np.asarray(np.average(found, axis=0, weights=weights))
+    known = known_at(replace(profiles, entry=starts), starts)
+    total = np.zeros((len(times), len(estimate.layout.causes) + 1))
+    # A sixteenth of the width makes a batch large enough to share among threads.
+    for rows in batches(len(known), 1 + len(times) // 16):
+        found = risks(estimate, known.of(rows), np.tile(times, (len(rows), 1)))[..., 0]
+        total += np.tensordot(weights[rows], found, 1)
+    return np.asarray(total / weights.sum())

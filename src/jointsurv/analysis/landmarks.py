@@ -5,42 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
 from jointsurv.arrays import Floats
-from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
-from jointsurv.data.columns import Columns
-from jointsurv.data.tables import Table
 from jointsurv.errors import ModelError, refusal
-from jointsurv.spec import expressions
-from jointsurv.spec.model import Specification
 
 # A number, a column of the subjects table, or one number for each id.
 Landmark = float | str | Mapping[Any, float] | Any
 # Times this close, relative to their size, differ only by how they were computed or printed.
 ROUNDING = 1e-12
-
-
-def _by_subject(spec: Specification, cohort: Cohort, table: Any, landmark: Landmark) -> Floats:
-    if isinstance(landmark, str):
-        columns = Columns(Table(table, "subjects"), spec, "subject")
-        origin = expressions.column(spec.origin) if isinstance(spec.origin, str) else None
-        times = columns.times(
-            expressions.column(landmark), origin and columns.dates_or_numbers(origin)
-        )
-        by_id = pd.Series(times, columns.ids).groupby(level=0)
-        columns.refuse(
-            (by_id.transform("nunique") > 1).to_numpy(),
-            f"'{landmark}' differs between a subject's rows",
-        )
-        landmark = by_id.first()
-    if isinstance(landmark, Mapping | pd.Series):
-        return pd.Series(landmark, dtype=float).reindex(cohort.ids).to_numpy()
-    if np.shape(landmark) not in ((), (len(cohort),)):
-        raise ModelError("landmark must be a number, a column's name, or one number for each id.")
-    return np.broadcast_to(np.asarray(landmark, dtype=float), len(cohort)).copy()
 
 
 def known_at(cohort: Cohort, landmark: Floats) -> Cohort:
@@ -52,24 +26,6 @@ def known_at(cohort: Cohort, landmark: Floats) -> Cohort:
     early, first = visits.time <= landmark[subject], np.diff(subject, prepend=-1) > 0
     measured = {name: np.where(early, y, np.nan) for name, y in visits.measured.items()}
     return replace(known, visits=replace(visits, measured=measured).where(early | first))
-
-
-def history(spec: Specification, visits: Any, subjects: Any, landmark: Landmark) -> Cohort:
-    """What is known of each subject at their landmark, which becomes their exit."""
-    cohort = assemble_histories(spec, visits, subjects)
-    times = (
-        _by_subject(spec, cohort, visits if subjects is None else subjects, landmark) - cohort.shift
-    )
-    for bad, problem in (
-        (~np.isfinite(times), "The landmark is missing"),
-        (
-            times < cohort.origin,
-            f"The landmark is before {'entry' if cohort.shift.any() else 'the origin'}",
-        ),
-    ):
-        if bad.any():
-            raise refusal(problem, cohort.ids[bad])
-    return cohort.until(times)
 
 
 def sorted_times(times: ArrayLike, name: str = "times") -> Floats:
@@ -102,7 +58,7 @@ def pairs(
 def time_grid(known: Cohort, times: ArrayLike | None, after: ArrayLike | None) -> Floats:
     """A sorted row of times for each subject, on the user's clock."""
     if (times is None) == (after is None):
-        raise ModelError("Give either times=, on the model's clock, or after=, since the landmark.")
+        raise ModelError("Give either times=, on the clock of exit, or after=, since the landmark.")
     if after is not None:
         return (known.exit + known.shift)[:, None] + sorted_times(after, "after")
     assert times is not None

@@ -16,7 +16,7 @@ class Measure(NamedTuple):
 
 def mean(values: Floats | Mask, weights: Floats) -> Measure:
     value = float(np.average(values, weights=weights))
-    return Measure(value, weights * (values - value) / weights.sum(), np.count_nonzero(weights))
+    return Measure(value, weights * (values - value) / weights.sum(), int(np.sum(weights > 0)))
 
 
 def brier(risk: Floats, case: Mask, weights: Floats) -> Measure:
@@ -39,7 +39,7 @@ def auc(risk: Floats, case: Mask, weights: Floats) -> Measure:
 
     placement = np.where(case, share_below(controls), 1 - share_below(cases))
     value = float(cases @ placement)
-    trials = min(np.count_nonzero(cases), np.count_nonzero(controls))
+    trials = int(min(np.sum(cases > 0), np.sum(controls > 0)))
     return Measure(value, (cases + controls) * (placement - value), trials)
 
 

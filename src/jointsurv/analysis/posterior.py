@@ -38,7 +38,7 @@ def require_finite(cohort: Cohort, values: Floats) -> Floats:
     if bad.any():
         raise refusal(
             "The fitted hazard overflows, as a value is far outside the fitted range,",
-            cohort.ids[bad],
+            cohort.ids[np.flatnonzero(bad)],
         )
     return values
 
@@ -53,9 +53,7 @@ class Factors:
 
     @classmethod
     def of(cls, posterior: Posterior) -> "Factors":
-        means = np.pad(
-            [r.factor_mean for r in posterior.results], [(0, 0), (0, 0), (1, 0)], constant_values=1
-        )  # type: ignore[type-var]
+        means = np.insert(np.array([r.factor_mean for r in posterior.results]), 0, 1, axis=2)
         moments = means[..., None] * means[..., None, :]
         moments[..., 1:, 1:] += np.array([r.factor_covariance for r in posterior.results])
         return cls(posterior.log_integral, posterior.shares, moments)

@@ -1,121 +1,93 @@
 """Each cause's cumulative incidence after a landmark, integrated over the random effects."""
 
-from dataclasses import replace
-from functools import cache
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from jointsurv.analysis.posterior import accuracy_of, by_shard, require_finite
-from jointsurv.arrays import Floats, Ints, owners
+from jointsurv.analysis.panels import Panels, partial_integrals
+from jointsurv.analysis.posterior import accuracy_of, by_shard
+from jointsurv.arrays import Floats, Ints
 from jointsurv.data.cohort import Cohort
-from jointsurv.design.cuts import Cuts
-from jointsurv.design.points import Points
-from jointsurv.design.predictor import find_cuts
-from jointsurv.design.time_rule import ORDERS, Nodes, legendre
+from jointsurv.design.time_rule import ORDERS
+from jointsurv.errors import ModelError, refusal
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.likelihood.backend import Accuracy
-from jointsurv.likelihood.integrand import Integral, Integrand
-
-_PANEL = 4
-_TOLERANCE = 1e-5
-# Two rules that agree this well leave the finer one within about a tenth of it.
-_AGREEMENT = 5e-5
-_MOST_LEVELS = 7
+from jointsurv.likelihood.integrand import Integrand
 
 
-@cache
-def _panel_integrals(size: int) -> Floats:
-    """Row j integrates up to node j the polynomial through a panel's weighted values."""
-    nodes, weights = legendre(size)
-    degrees = np.arange(1, size + 1)
-    to_coefficients = np.linalg.inv(np.vander(nodes, increasing=True))
-    return np.asarray((nodes[:, None] ** degrees / degrees) @ to_coefficients / weights)
+class _Level(NamedTuple):
+    """A refinement. Each is finer than the last in time, and over the random effects."""
+
+    size: int  # Nodes on each panel.
+    halves: bool  # Whether the last level's panels are halved.
+    tolerance: float
+
+
+_LEVELS = (
+    _Level(3, False, 1e-3),
+    _Level(4, False, 3e-5),
+    *(_Level(5, True, 1e-5 / 2**k) for k in range(7)),
+)
+# Two levels that agree this well leave the finer one within a fraction of it.
+_AGREEMENT = 4e-5
+# The most subjects times horizons times parameter vectors to hold at once, in a thread.
+_MOST_AT_ONCE = 2**18
 
 
 class _Forecast:
-    """One shard's integral at one level of refinement. Each level is finer in time."""
+    """Some subjects' integrals at one level of refinement, ready for any parameters."""
 
-    def __init__(
-        self, estimate: Estimate, integrand: Integrand, horizons: Floats, level: int
-    ) -> None:
-        cohort, layout = integrand.cohort, estimate.layout
-        self.count, self.n_causes = len(cohort), len(layout.causes)
-        order = ORDERS[min(ORDERS.index(estimate.optimisation.time_order) + level, len(ORDERS) - 1)]
-        rule = layout.time_rule(order, estimate.parameters)
-        # The grid over the random effects must suit survival, which is harder than a hazard.
-        self.accuracy: Accuracy = replace(accuracy_of(estimate, _TOLERANCE), rule=rule)
-        lower, ends = cohort.exit - cohort.origin, horizons - cohort.origin
-        everyone = np.arange(self.count)
-        cuts = find_cuts(layout.hazards, cohort, ends[:, -1])
-        cuts += Cuts(np.empty(0), np.repeat(everyone, ends.shape[1]), ends.ravel())
-        panels, starts, stops = cuts.panels(self.count, everyone, lower, ends[:, -1].copy())
+    def __init__(self, estimate: Estimate, integrand: Integrand, panels: Panels, step: int) -> None:
+        level, place = _LEVELS[step], ORDERS.index(estimate.optimisation.time_order) + step
+        rule = estimate.layout.time_rule(ORDERS[min(place, len(ORDERS) - 1)], estimate.parameters)
+        self._panels, self._accuracy = panels, Accuracy(rule, level.tolerance)
+        self._integral = integrand.given_all(
+            integrand.history(rule),
+            panels.nodes(integrand.cohort, level.size),
+            panel_integrals=partial_integrals(level.size),
+        )
 
-        # Equal parts in the rule's root of time: more of them where a panel is long.
-        first, last = (np.power(bound / rule.span, 1 / rule.power) for bound in (starts, stops))
-        parts = np.ceil(np.minimum(last - first, 1) * 2 ** (1 + level) + 1e-9).astype(np.int64)
-        part_offsets = np.append(0, np.cumsum(parts))
-        panel = owners(part_offsets)
-        width = ((last - first) / parts)[panel, None]
-        unit_nodes, unit_weights = legendre(size := _PANEL + min(level, 2))
-        roots = first[panel, None] + width * (
-            (np.arange(len(panel)) - part_offsets[panel])[:, None] + unit_nodes
-        )
-        slopes = rule.span * roots ** (rule.power - 1)
-        self.offsets = part_offsets[panels]
-        points = Points(cohort, owners(self.offsets * size), (slopes * roots).ravel())
-        future = Nodes(
-            self.offsets * size, points, (slopes * rule.power * width * unit_weights).ravel()
-        )
-        history = integrand.history(rule)
-        self.integral: Integral = integrand.given_all(
-            history, future, panel_integrals=_panel_integrals(size)
-        )
-        self.subject = owners(self.offsets)
-        self.interval = (ends[self.subject] < stops[panel, None]).sum(axis=1)
-        self.n_horizons = ends.shape[1]
-
-    def risks(self, parameters: Floats) -> Floats:
-        """Subjects by horizons by causes."""
-        posterior = self.integral.posterior(parameters, self.accuracy)
-        by_panel = sum(
-            share[self.subject, None] * result.panel_risks
+    def chances(self, parameters: Floats) -> Floats:
+        """Subjects by horizons by causes and then survival."""
+        posterior = self._integral.posterior(parameters, self._accuracy)
+        risks = sum(
+            share[:, None, None] * self._panels.accumulate(np.asarray(result.panel_risks))
             for share, result in zip(posterior.shares, posterior.results, strict=True)
-            if result.panel_risks is not None
         )
-        cell, size = self.subject * self.n_horizons + self.interval, self.count * self.n_horizons
-        steps = np.column_stack([np.bincount(cell, part, size) for part in np.transpose(by_panel)])
-        risks = np.cumsum(steps.reshape(self.count, self.n_horizons, self.n_causes), axis=1)
         # Rounding alone can take a total past 1.
-        return np.asarray(risks * (1 - 1e-14))
+        risks *= 1 - 1e-13
+        return np.dstack([risks, 1 - np.einsum("ihk->ih", risks)])
 
 
-def _of_shard(
-    estimate: Estimate, shard: Cohort, horizons: Floats, draws: Floats | None, quantiles: Floats
+def _refined(
+    estimate: Estimate, known: Cohort, horizons: Floats, draws: Floats | None, quantiles: Floats
 ) -> Floats:
     """Refines each subject until two levels agree, so no result depends on another subject."""
-    shape = (len(shard), horizons.shape[1], len(estimate.layout.causes) + 1)
-    found = np.full((*shape, 1 + len(quantiles)), np.nan)
-    open_: Ints = np.arange(len(shard))
-    integrand = Integrand(estimate.layout, shard, forecast=True)
-    before = _Forecast(estimate, integrand, horizons, 0).risks(estimate.parameters)
-    for level in range(1, _MOST_LEVELS + 1):
-        forecast = _Forecast(estimate, integrand, horizons[open_], level)
-        risks = forecast.risks(estimate.parameters)
-        doubtful = np.abs(risks - before).max(axis=(1, 2)) > _AGREEMENT
-        found[open_, ..., 0] = _with_survival(risks)
+    layout, open_ = estimate.layout, np.arange(len(known))
+    found = np.full((*horizons.shape, len(layout.causes) + 1, 1 + len(quantiles)), np.nan)
+    integrand = Integrand(layout, known, forecast=True)
+    panels = Panels.until(horizons, layout, known, accuracy_of(estimate).rule)
+    before = _Forecast(estimate, integrand, panels, 0).chances(estimate.parameters)
+    for step in range(1, len(_LEVELS)):
+        panels = panels.split(2) if _LEVELS[step].halves else panels
+        forecast = _Forecast(estimate, integrand, panels, step)
+        found[open_, ..., 0] = chances = forecast.chances(estimate.parameters)
         if draws is not None:
-            sampled = [_with_survival(forecast.risks(parameters)) for parameters in draws]
-            found[open_, ..., 1:] = np.moveaxis(np.quantile(sampled, quantiles, axis=0), 0, -1)
-        open_, before = open_[doubtful], risks[doubtful]
+            sampled = np.stack([forecast.chances(parameters) for parameters in draws], axis=-1)
+            found[open_, ..., 1:] = np.moveaxis(np.quantile(sampled, quantiles, axis=-1), 0, -1)
+        doubtful = np.unique(np.nonzero(~(np.abs(chances - before) <= _AGREEMENT))[0])
+        open_, before, panels = open_[doubtful], chances[doubtful], panels.of(doubtful)
         if not len(open_):
             break
-        integrand = Integrand(estimate.layout, shard.of(open_), forecast=True)
+        integrand = Integrand(layout, known.of(open_), forecast=True)
     found[open_] = np.nan
     return found
 
 
-def _with_survival(risks: Floats) -> Floats:
-    return np.concatenate([risks, 1 - risks.sum(axis=-1, keepdims=True)], axis=-1)
+def batches(count: int, width: int) -> Iterator[Ints]:
+    """Places among `count` subjects, few enough at a time to hold `width` forecasts of each."""
+    yield from np.array_split(np.arange(count), min(count, 1 + count * width // _MOST_AT_ONCE))
 
 
 def parameter_draws(estimate: Estimate, count: int, seed: int | None) -> Floats:
@@ -132,6 +104,11 @@ def parameter_draws(estimate: Estimate, count: int, seed: int | None) -> Floats:
         np.isfinite(row).all() and all(block.allows(row[where]) for block, where in names.blocks)
         for row in natural
     ]
+    if sum(valid) < count:
+        raise ModelError(
+            "The estimates are too uncertain for intervals: most draws from their normal "
+            "approximation are out of range. Leave out level=, or fit a simpler model."
+        )
     return np.asarray(draws[valid][:count])
 
 
@@ -148,7 +125,22 @@ def risks(
     subject, on the formulas' clock and from the landmark on. Quantiles are over `draws`.
     """
     wanted = np.empty(0) if draws is None or quantiles is None else quantiles
-    found = by_shard(
-        known, lambda shard: _of_shard(estimate, shard, horizons[shard.position], draws, wanted)
-    )
-    return require_finite(known, found)
+    width = horizons.shape[1] * (1 if draws is None else 1 + len(draws) // 10)
+
+    def of_shard(shard: Cohort) -> Floats:
+        parts = [
+            shard.of(rows) if len(rows) < len(shard) else shard
+            for rows in batches(len(shard), width)
+        ]
+        return np.concatenate(
+            [_refined(estimate, part, horizons[part.position], draws, wanted) for part in parts]
+        )
+
+    found = by_shard(known, of_shard)
+    if np.isnan(found).any():
+        raise refusal(
+            "The risks cannot be computed accurately",
+            known.ids[np.isnan(found).any(axis=(1, 2, 3))],
+            remedy="A time or a value may be far outside the fitted range.",
+        )
+    return np.asarray(found)

@@ -11,7 +11,7 @@ import pandas as pd
 from jointsurv.analysis import landmarks, measures
 from jointsurv.analysis.censoring import Censoring, entry_groups, quantile_groups
 from jointsurv.analysis.risk import risks
-from jointsurv.arrays import Floats, Ints, Mask
+from jointsurv.arrays import Floats, Ints, Mask, group_sums
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.errors import DataError, listing
 from jointsurv.estimation.estimate import Estimate
@@ -80,7 +80,7 @@ class Outcomes:
             count, squares = self.weights.sum(), influence**2 / self.weights
         else:
             count = np.count_nonzero(np.bincount(self.units))
-            squares = np.bincount(self.units, influence) ** 2
+            squares = group_sums(self.units, influence, 0) ** 2
         if count <= 1:
             return _UNKNOWN | {"estimate": measure.value}
         error = float(np.sqrt(squares.sum() * count / (count - 1)))
@@ -90,7 +90,7 @@ class Outcomes:
 
 @dataclass(frozen=True)
 class Window:
-    """One landmark and horizon. `risks` is subjects by causes, and empty if there is an obstacle."""
+    """One landmark and horizon. `risks` is subjects by causes, or empty if there is an obstacle."""
 
     landmark: float
     outcomes: Outcomes

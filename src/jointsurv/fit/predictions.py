@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jointsurv.analysis import forecasts, incidence, landmarks, posterior, risk
+from jointsurv.analysis import forecasts, histories, incidence, landmarks, posterior, risk
 from jointsurv.analysis.landmarks import Landmark
 from jointsurv.arrays import Floats
-from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
@@ -38,9 +37,8 @@ def _tidy(
         "time": grid.repeat(n_labels),
         name: pd.Index(labels)[np.tile(np.arange(n_labels), count * n_times)],
     }
-    return pd.DataFrame(
-        keys | dict(zip(columns, values.reshape(-1, values.shape[3]).T, strict=False))
-    )
+    found = {column: values[..., k].ravel() for k, column in enumerate(columns[: values.shape[3]])}
+    return pd.DataFrame(keys | found, copy=False)
 
 
 class Predictions(Estimates):
@@ -62,7 +60,7 @@ class Predictions(Estimates):
             sampled = risk.parameter_draws(estimate, draws, seed)
             quantiles = np.array([1 - level, 1 + level]) / 2
         with using_threads(self.threads):
-            known = landmarks.history(self.model, visits, subjects, landmark)
+            known = histories.history(self.model, visits, subjects, landmark)
             grid = landmarks.time_grid(known, times, after)
             return (
                 known,
@@ -84,12 +82,13 @@ class Predictions(Estimates):
     ) -> pd.DataFrame:
         """The chance of each cause by each time, for someone event-free at the landmark.
 
-        Only visits up to the landmark are used, and subjects need no exit or status. Returns `id`,
-        `time`, `cause` and `risk`, and with `level`, `lower` and `upper`.
+        Only rows up to the landmark are read, and subjects need no exit or status. A covariate that
+        changes keeps its value at the landmark. Returns `id`, `time`,
+        `cause` and `risk`, and with `level`, `lower` and `upper`.
 
         Args:
             visits: As for `JointModel.fit`. None if there are none.
-            subjects: As for `JointModel.fit`.
+            subjects: Whom to predict for. Other people's visits are passed over.
             landmark: A number, a column of `subjects`, or a Series or dict by id.
             times: When to predict for, on the clock of entry and exit.
             after: In place of `times`: how long after each subject's landmark.
@@ -116,7 +115,11 @@ class Predictions(Estimates):
         draws: int = 200,
         seed: int | None = 0,
     ) -> pd.DataFrame:
-        """The chance of staying event-free: `id`, `time`, `survival`. Arguments are `predict_risk`'s."""
+        """The chance of staying event-free, which with every cause's risk sums to 1.
+
+        Arguments are those of `predict_risk`. Returns `id`, `time` and `survival`, and with
+        `level`, `lower` and `upper`.
+        """
         known, grid, found = self._risks(
             visits, subjects, landmark, times, after, level, draws, seed
         )
@@ -145,7 +148,7 @@ class Predictions(Estimates):
         if not estimate.layout.markers:
             raise ModelError("This model has no markers.")
         with using_threads(self.threads):
-            known = landmarks.history(self.model, visits, subjects, landmark)
+            known = histories.history(self.model, visits, subjects, landmark)
             grid = landmarks.time_grid(known, times, after)
             found = forecasts.forecasts(estimate, known, grid - known.shift[:, None], z)
         names = [marker.name for marker in estimate.layout.markers]
@@ -161,7 +164,7 @@ class Predictions(Estimates):
             if landmark is None:
                 cohort = self._cohort(visits, subjects)
             else:
-                cohort = landmarks.history(self.model, visits, subjects, landmark)
+                cohort = histories.history(self.model, visits, subjects, landmark)
             return cohort, posterior.random_effects(estimate, cohort, given)
 
     def random_effects(
@@ -218,18 +221,22 @@ class Predictions(Estimates):
             times: On the model's clock, which under `"reset"` is the time since entry.
             start: By default, the origin.
             at: Covariate values to give everyone, which standardises the curve over the rest.
-            subjects: Whose covariates to average over. By default, the fitted subjects.
+            subjects: Whose covariates to average over. By default, the fitted subjects. None are
+                needed if `at` sets every covariate, or there is no covariate.
         """
         estimate, grid = self._usable("incidence curves"), landmarks.sorted_times(times)
+        at = {} if at is None else at
+        if not isinstance(at, Mapping):
+            raise ModelError("at must be a dict of covariates' values.")
         with using_threads(self.threads):
-            cohort = (
-                self._cohort(None, None)
-                if subjects is None
-                else assemble_histories(self.model, None, subjects)
-            )
-            found = incidence.incidence(
-                estimate, cohort, cohort.origin if start is None else start, grid, at or {}
-            )
+            if subjects is not None:
+                cohort = incidence.population(estimate, subjects, at)
+            elif set(self.model.hazard_covariates) <= at.keys():
+                cohort = incidence.anyone(self.model)
+            else:
+                cohort = self._cohort(None, None)
+            start = cohort.origin if start is None else start
+            found = incidence.incidence(estimate, cohort, start, grid, at)
         count = len(self.causes)
         keys = {"time": grid.repeat(count), "cause": self.causes * len(grid)}
         return pd.DataFrame(

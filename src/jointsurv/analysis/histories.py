@@ -1,0 +1,166 @@
+"""The user's tables, read only as far as each subject's landmark.
+
+Later rows are removed before the data rules see them, so nothing in them can move a prediction or
+have it refused.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.analysis.landmarks import Landmark, known_at
+from jointsurv.arrays import Floats, Ints, Mask
+from jointsurv.data.assembly import assemble_histories
+from jointsurv.data.cohort import Cohort
+from jointsurv.data.columns import Columns
+from jointsurv.data.tables import Table, unknown_column
+from jointsurv.errors import DataError, ModelError, refusal
+from jointsurv.spec import expressions
+from jointsurv.spec.model import Specification
+
+
+def model_columns(spec: Specification, table: Table, rows: Mask | None = None) -> pd.DataFrame:
+    """A new frame of the columns that a table has and the model names."""
+    columns = {name: table.series(name).array for name in spec.columns if name in table}
+    kept = columns if rows is None else {name: values[rows] for name, values in columns.items()}
+    return pd.DataFrame(kept, copy=False)
+
+
+def no_visits(spec: Specification, subjects: Table) -> pd.DataFrame:
+    """A visits table with no rows, and with the columns that only visits would need."""
+    measured = [name for marker in spec.parsed_markers for name in marker.measurement_variables]
+    covariates = [name for name in spec.marker_covariates if name not in subjects]
+    if absent := [name for name in spec.hazard_covariates if name not in subjects]:
+        raise unknown_column(absent[0], subjects)
+    return pd.DataFrame(
+        dict.fromkeys([spec.id_column, spec.time, *measured, *covariates], np.empty(0))
+    )
+
+
+class _Reader:
+    """`people` is the subjects table, or else the one long table."""
+
+    def __init__(self, spec: Specification, people: Table, landmark: Landmark) -> None:
+        self.spec, self.people = spec, Columns(people, spec, "subject")
+        self.subject, ids = self.people.ids.factorize()
+        self.ids = pd.Index(ids)
+        self.landmarks = self._by_subject(landmark)
+        if not np.isfinite(self.landmarks).all():
+            raise refusal("The landmark is missing", self.ids[~np.isfinite(self.landmarks)])
+
+    @cached_property
+    def _row(self) -> Ints:
+        """One row of each subject."""
+        rows = np.empty(len(self.ids), dtype=np.int64)
+        rows[self.subject] = np.arange(len(self.subject))
+        return rows
+
+    def _times(self, table: Columns, text: str, subject: Ints) -> Floats:
+        if not isinstance(self.spec.origin, str):
+            return table.times(text, None)
+        origins = self.people.dates_or_numbers(expressions.column(self.spec.origin))
+        return table.times(text, origins[self._row[subject]])
+
+    def _by_subject(self, landmark: Landmark) -> Floats:
+        if isinstance(landmark, str):
+            times = self._times(self.people, expressions.column(landmark), self.subject)
+            self.people.refuse(np.isnan(times), "The landmark is missing")
+            found = times[self._row]
+            problem = f"'{landmark}' differs between a subject's rows"
+            self.people.refuse(times != found[self.subject], problem)
+            return found
+        if isinstance(landmark, Mapping | pd.Series):
+            by_id = pd.Series(landmark).infer_objects()
+            if by_id.dtype.kind in "iuf" and by_id.index.is_unique:
+                return by_id.reindex(self.ids).to_numpy(float, na_value=np.nan)
+        elif (
+            np.shape(landmark) in ((), (len(self.ids),))
+            and np.asarray(landmark).dtype.kind in "iuf"
+        ):
+            return np.full(len(self.ids), landmark, dtype=float)
+        raise ModelError(
+            "landmark must be a number, one number for each id, or the name of a column, which "
+            "may hold dates."
+        )
+
+    def _known_or_first(self, times: Floats) -> Mask:
+        """A subject's first row stays even if late, as its covariates hold from the origin."""
+        first = np.full(len(self.ids), np.inf)
+        np.fmin.at(first, self.subject, times)
+        return np.asarray(~(times > np.maximum(self.landmarks, first)[self.subject]))
+
+    def subjects(self) -> pd.DataFrame:
+        entry, rows = self.spec.outcome.entry, None
+        if entry and len(self.subject) > len(self.ids):
+            rows = self._known_or_first(self._times(self.people, entry, self.subject))
+        return model_columns(self.spec, self.people.table, rows)
+
+    def long_table(self) -> pd.DataFrame:
+        if self.spec.time not in self.people.table:
+            return model_columns(self.spec, self.people.table)
+        times = self._times(self.people, expressions.column(self.spec.time), self.subject)
+        rows = self._known_or_first(times)
+        frame = model_columns(self.spec, self.people.table, rows)
+        late = (times > self.landmarks[self.subject])[rows]
+        responses = {marker.measurement_variables[0] for marker in self.spec.parsed_markers}
+        return frame.assign(**{n: frame[n].mask(late) for n in responses if n in frame})
+
+    def visits(self, table: Table) -> pd.DataFrame:
+        """Those of the listed subjects, up to their landmarks."""
+        visits = Columns(table, self.spec, "visit")
+        subject = self.ids.get_indexer(visits.ids)
+        rows = subject >= 0
+        if not rows.any() and not {self.ids.dtype.kind, visits.ids.dtype.kind} <= set("iuf"):
+            # The two tables may spell ids differently, which must not pass as having no visits.
+            visits.refuse(~rows, f"'{self.spec.id_column}' is not in the subjects table")
+        if self.spec.time in table:
+            times = self._times(visits, expressions.column(self.spec.time), subject)
+            rows &= ~(times > self.landmarks[subject])
+        return model_columns(self.spec, table, rows)
+
+
+def _unlent(cohort: Cohort, names: list[str]) -> Cohort:
+    """Makes covariates belong to visits again, so a subject with none has no other's value."""
+    visits, constant = cohort.visits, dict(cohort.covariates)
+    if np.diff(visits.offsets).all():
+        return cohort
+    moved = {name: constant.pop(name)[visits.subject] for name in names if name in constant}
+    visits = replace(visits, covariates=visits.covariates | moved)
+    return replace(cohort, covariates=constant, visits=visits)
+
+
+def _require_columns(spec: Specification, visits: Table, subjects: Table) -> None:
+    """While the tables still have all their columns, among which a near miss may be."""
+    for name in [*spec.marker_covariates, *spec.hazard_covariates]:
+        if name not in visits and name not in subjects:
+            raise unknown_column(name, subjects, visits)
+    for marker in spec.parsed_markers:
+        for name in [spec.time, *marker.measurement_variables]:
+            if name not in visits:
+                raise unknown_column(name, visits)
+
+
+def history(spec: Specification, visits: Any, subjects: Any, landmark: Landmark) -> Cohort:
+    """What is known of each subject at their landmark, which becomes their exit."""
+    if visits is None and subjects is None:
+        raise DataError("Pass a table of visits, one of subjects, or both.")
+    people = Table(visits, "visits") if subjects is None else Table(subjects, "subjects")
+    reader = _Reader(spec, people, landmark)
+    if subjects is None:
+        _require_columns(spec, people, people)
+        cohort = assemble_histories(spec, reader.long_table(), None)
+    elif visits is None or not len(table := Table(visits, "visits")):
+        cohort = assemble_histories(spec, no_visits(spec, people), reader.subjects())
+    else:
+        _require_columns(spec, table, people)
+        cohort = assemble_histories(spec, reader.visits(table), reader.subjects())
+        cohort = _unlent(cohort, [name for name in spec.marker_covariates if name not in people])
+    times = pd.Series(reader.landmarks, reader.ids).reindex(cohort.ids).to_numpy() - cohort.shift
+    if (early := times < cohort.origin).any():
+        start = "entry" if spec.entry_handling == "reset" else "the origin"
+        raise refusal(f"The landmark is before {start}", cohort.ids[early])
+    return known_at(cohort, times)
