@@ -89,7 +89,8 @@ py::dict integrate(const Structure& structure, const Doubles& parameters, const 
                    const std::vector<TableTuple>& tables, const std::optional<Doubles>& weights,
                    const RulesTuple& rules, const std::optional<Doubles>& panel_integrals,
                    double tolerance, double max_nodes, bool gradient, bool hessian, bool scores,
-                   bool factors, bool row_means, const std::string& instruction_set, int threads, const py::function& poll) {
+                   bool factors, bool row_means, const std::string& instruction_set, int threads,
+                   const py::function& poll) {
   const Index p = structure.n_parameters, q = structure.n_factors;
   Subjects subjects{};
   subjects.constants = checked(constants, "constants", {kAnySize, kAnySize});

@@ -1,6 +1,7 @@
 // Walks the tensor grid one line at a time. A line runs along axis 0 with the other axes fixed.
 //
-// exp factorises over the grid, so an exp row needs one table for each axis and no exp at a node.
+// exp factorises over the grid, so an exp or softplus row needs one table for each axis and no exp
+// at a node.
 #pragma once
 
 #include <type_traits>
@@ -46,6 +47,27 @@ class Grid {
   Vec point[kMaxRank];  // The line's y, from axis 1 on.
 
  private:
+  // How a channel's rows are carried over the axes: as eta, or as a product that is exp(eta).
+  enum class Form { kAdded, kExp, kSoftplus, kUnitSoftplus };
+  // Odds are held under this, so that a product of kOddsAtOnce of them is finite.
+  static constexpr double kLargestOdds = 1e37;
+  static constexpr int kOddsAtOnce = 8;
+
+  static Form form_of(const Channel& channel, RowRange range, const Mode& mode) {
+    if (channel.function == RowFunction::kExp) return Form::kExp;
+    if (channel.function != RowFunction::kSoftplus) return Form::kAdded;
+    bool unit = !channel.scaled;
+    for (int r = range.begin; r < range.end; ++r) {
+      if (any(mode.rows[r][0] > 25.0)) return Form::kAdded;
+      unit = unit && !any(mode.weights[0][r] != 0.0 && mode.weights[0][r] != 1.0);
+    }
+    return unit ? Form::kUnitSoftplus : Form::kSoftplus;
+  }
+
+  Form form(const Batch& batch, const Channel& channel) const {
+    return forms_[&channel - batch.structure.channels.data()];
+  }
+
   void prepare(const Batch& batch, const Mode& mode, const Rule& rule) {
     const int d = mode.rank, top = std::max(d, 1);
     const double bound = 500.0 / top;  // Keeps a product over the axes finite.
@@ -53,12 +75,18 @@ class Grid {
     nodes_ = rule.axes[0].nodes();
     partial_.shape(top + 1, batch.n_rows);
     terms_.shape(3 * batch.n_rows, length);
-    line_.shape(2, length);
+    line_.shape(3, length);
     for (int j = 0; j < top; ++j) tables_[j].shape(batch.n_rows, rule.axes[j].count);
+    forms_.clear();
     batch.for_channels([&](const Channel& channel, RowRange range) {
-      const bool factorises = channel.function == RowFunction::kExp;
+      const Form form = forms_.emplace_back(form_of(channel, range, mode));
+      const bool factorises = form != Form::kAdded;
       for (int r = range.begin; r < range.end; ++r) {
-        partial_[top][r] = factorises ? at_most(mode.terms[r][0], Vec(1e50)) : mode.rows[r][0];
+        const Vec eta = mode.rows[r][0];
+        partial_[top][r] = form == Form::kExp ? at_most(mode.terms[r][0], Vec(1e50))
+                           : factorises
+                               ? select(mode.weights[0][r] > 0.0, bounded_exp(eta, 200), Vec(0.0))
+                               : eta;
       }
       for (int j = 0; j < top; ++j) {
         const int first = rule.axes[j].first_pair, count = rule.axes[j].count;
@@ -92,7 +120,7 @@ class Grid {
     Vec* here = partial_[j];
     const Index stride = axis.count;
     batch.for_channels([&](const Channel& channel, RowRange range) {
-      if (channel.function == RowFunction::kExp) {
+      if (form(batch, channel) != Form::kAdded) {
         for (int r = range.begin; r < range.end; ++r) here[r] = above[r] * table[r * stride];
       } else {
         for (int r = range.begin; r < range.end; ++r) here[r] = above[r] + table[r * stride];
@@ -107,6 +135,8 @@ class Grid {
     for (int i = 0; i < n; ++i) cost[i] = line_[1][i];
     batch.for_channels([&](const Channel& channel, RowRange range) {
       if (channel.future) return;
+      if (form(batch, channel) == Form::kUnitSoftplus) return add_odds<true>(mode, range);
+      if (form(batch, channel) == Form::kSoftplus) return add_odds<false>(mode, range);
       with_function(channel.function, [&](auto function) {
         if constexpr (std::is_same_v<decltype(function), Exp>) {
           for (int i = 0; i < n; ++i) {
@@ -137,6 +167,34 @@ class Grid {
     }
   }
 
+  // With weights of 1, one logarithm serves many rows, and their own values are not kept.
+  template <bool kUnit>
+  void add_odds(const Mode& mode, RowRange range) {
+    const int n = length;
+    const Vec *base = partial_[1], *table = tables_[0][0];
+    Vec *cost = line_[0], *product = line_[2];
+    for (int first = range.begin; first < range.end; first += kOddsAtOnce) {
+      if constexpr (kUnit) std::fill_n(product, n, Vec(1.0));
+      for (Index r = first; r < std::min(first + kOddsAtOnce, range.end); ++r) {
+        const Vec scale = base[r], weight = mode.weights[0][r];
+        Vec* terms = terms_[3 * r];
+        for (int i = 0; i < n; ++i) {
+          const Vec odds = at_most(scale * table[r * n + i], Vec(kLargestOdds));
+          const Vec inverse = 1.0 / (1.0 + odds), slope = (kUnit ? odds : weight * odds) * inverse;
+          terms[n + i] = slope;
+          terms[2 * n + i] = slope * inverse;
+          if constexpr (kUnit) {
+            product[i] *= 1.0 + odds;
+          } else {
+            cost[i] += terms[i] = weight * log1p(odds);
+          }
+        }
+      }
+      for (int i = 0; i < n && kUnit; ++i) cost[i] += log(product[i]);
+    }
+  }
+
+  std::vector<Form> forms_;
   const Vec* nodes_ = nullptr;
   Matrix tables_[kMaxRank];  // By axis: row by node.
   Matrix partial_;           // Row j holds each row's product, or sum, over axes j and above.

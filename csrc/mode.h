@@ -118,7 +118,8 @@ class Mode {
       cholesky(factor_, d);
       cholesky_solve(factor_, newton, d);
       const Mask better = cost <= lowest + 1e-12 * abs(lowest);
-      const Mask arrived = better && -dot(gradient, newton, d) < close_enough_;
+      // With precise markers even a first step of a hundredth matters to the Hessian.
+      const Mask arrived = better && -dot(gradient, newton, d) <= (iteration ? close_enough_ : 0);
       moving = moving && !arrived && cost == cost;
       if (!any(moving)) break;
       lowest = select(better, cost, lowest);

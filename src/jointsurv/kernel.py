@@ -124,18 +124,21 @@ def _compiled(structure: Structure) -> _kernel.Structure:
     return _kernel.Structure(*structure)
 
 
-def _hermite_rules() -> tuple[Ints, Ints, Floats, Floats]:
-    orders = np.concatenate([np.arange(2, 20), np.geomspace(20, 140, 14), [200, 300, 500, 1000]])
-    orders, halves = np.round(orders).astype(np.int64), []
+@lru_cache(maxsize=16)
+def _hermite_rules(orders: tuple[int, ...]) -> tuple[Ints, Ints, Floats, Floats]:
+    """Each rule's non-negative nodes, and their weights times exp(x^2 / 2)."""
+    if not all(2 <= order <= 1000 for order in orders):
+        raise ValueError("order must be from 2 to 1000")
+    halves = []
     for order in orders:
         nodes, weights = (part[order // 2 :] for part in roots_hermitenorm(order))
         nodes, weights = nodes[nodes < 35], weights[nodes < 35]
         halves.append([nodes, weights * np.exp(nodes**2 / 2) / np.sqrt(2 * np.pi)])
     nodes, weights = np.concatenate(halves, axis=1)
-    return orders, np.cumsum([0, *(len(half[0]) for half in halves)]), nodes, weights
+    return np.array(orders), np.cumsum([0, *(len(half[0]) for half in halves)]), nodes, weights
 
 
-_RULES = _hermite_rules()
+_LADDER = _hermite_rules((*range(2, 20), *(round(20 * 1.16**k) for k in range(14)), 200, 300, 500, 1000))
 
 
 def instruction_sets() -> list[str]:
@@ -156,12 +159,13 @@ def integrate(
     weights: Floats | None = None,
     tolerance: float = 1e-5,
     max_nodes: float = MAX_NODES,
+    order: int | None = None,
     threads: int | None = None,
 ) -> Result:
     """Each subject's log I, to within the tolerance, and any other outputs.
 
-    Results do not depend on `threads`, which is 1 by default. Wrong shapes or indices raise
-    ValueError or TypeError.
+    An `order` puts that many nodes on every axis, whatever the tolerance. Results do not depend on
+    `threads`, which is 1 by default. Wrong shapes or indices raise ValueError or TypeError.
     """
     if unknown := set(outputs) - set(get_args(Output)):
         raise ValueError(f"Unknown outputs {sorted(unknown)}. Choose from {get_args(Output)}.")
@@ -173,7 +177,7 @@ def integrate(
         problem.roots,
         problem.tables,
         weights,
-        _RULES,
+        _LADDER if order is None else _hermite_rules((order,)),
         problem.panel_integrals,
         tolerance,
         max_nodes,

@@ -75,13 +75,13 @@ class Chart:
             matrix[part.where, part.coordinates] = jacobian(part.kernel, x[part.coordinates])
         return matrix
 
-    def derivatives(self, x: Floats, gradient: Floats, hessian: Floats) -> tuple[Floats, Floats]:
-        """A gradient and Hessian by the parameters, as those by the coordinates."""
+    def hessian(self, x: Floats, gradient: Floats, hessian: Floats) -> Floats:
+        """The Hessian by the coordinates, from the derivatives by the parameters."""
         if not self._constrained:
-            return gradient, hessian
+            return hessian
         chain = self.jacobian(x)
         hessian = chain.T @ hessian @ chain
         for part in self._constrained:
             bend = weighted_hessian(part.kernel, x[part.coordinates], gradient[part.where])
             hessian[np.ix_(part.coordinates, part.coordinates)] += bend
-        return gradient @ chain, hessian
+        return hessian

@@ -55,7 +55,7 @@ def failure(layout: Layout, surface: Surface, outcome: Outcome) -> str | None:
             return None
         places = _leading(surface.changes(point.at, point.axes[1][:, 0]))
         return f"The likelihood is flat in {shown(places)}. {_advice(layout, places)}"
-    places = _leading(surface.changes(point.at, outcome.newton))
+    places = _leading(surface.changes(point.at, outcome.point.newton))
     if outcome.ending is Ending.DIVERGING:
         return f"There is no finite maximum in {shown(places)}. {_advice(layout, places)}"
     parameters = surface.parameters(point.at)

@@ -14,7 +14,7 @@ from jointsurv.design.layout import Layout
 class Optimisation:
     """A record of how the estimate was reached."""
 
-    steps: int
+    steps: int  # On the whole cohort, after a start was found.
     tolerance: float  # That of the last steps, as is the next.
     time_order: int
     # The most that finer quadrature moved an estimate, in standard errors. None if not reached.

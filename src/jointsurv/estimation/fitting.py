@@ -1,6 +1,6 @@
 """A fit from start to finish, on shards that may be anywhere."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -13,24 +13,22 @@ from jointsurv.data.shards import Shards
 from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import Params, flattened
 from jointsurv.errors import DataError, ModelError
-from jointsurv.estimation import diagnosis
+from jointsurv.estimation import constraints, diagnosis
 from jointsurv.estimation.chart import Chart
 from jointsurv.estimation.estimate import Estimate, Optimisation
 from jointsurv.estimation.identification import refuse_empty
-from jointsurv.estimation.optimiser import Ending, Outcome, Stop, maximise
-from jointsurv.estimation.pilot import explore, pilot_sample
+from jointsurv.estimation.optimiser import Ending, Outcome, Stop, approach, maximise
+from jointsurv.estimation.pilot import Pilot, pilot_sample
 from jointsurv.estimation.progress import Checkpoint, progress_line
-from jointsurv.estimation.start import Start, find_start, scattered
+from jointsurv.estimation.refinement import LARGEST_SHIFT, Check, check
+from jointsurv.estimation.start import find_start, scattered
 from jointsurv.estimation.surface import Sample, Surface
 from jointsurv.estimation.uncertainty import score_products
 from jointsurv.files import PathLike
 from jointsurv.kernel import MAX_NODES
 from jointsurv.likelihood.backend import Accuracy, check_tolerance
 from jointsurv.likelihood.objective import Objective
-from jointsurv.spec.blocks import Covariance, MassPoints
 
-# Finer quadrature may move no estimate by more than this many standard errors.
-LARGEST_SHIFT = 0.02
 _MOST_REFINEMENTS = 4
 
 
@@ -57,203 +55,121 @@ class FitOptions:
             raise ModelError("n_starts must be at least 1, and max_steps at least 0.")
 
 
-def _held(layout: Layout, fixed: Params) -> dict[int, float]:
-    held = layout.parameters.given | ({} if fixed is None else layout.parameters.read(fixed))
-    block, first = layout.distribution, layout.random.start
-    if isinstance(block, Covariance):  # An effect with no variance has no correlations.
-        for k, effects in enumerate(zip(block.rows, block.columns, strict=True)):
-            if any(held.get(first + effect) == 0 for effect in effects):
-                held.setdefault(first + k, 0.0)
-    return held
-
-
-def _overlaid(
-    layout: Layout,
-    chart: Chart,
-    parameters: Floats,
-    values: Mapping[int, float],
-    held: Mapping[int, float],
-) -> Floats:
-    """The parameters with some natural values replaced, and every constraint met."""
-    if not values and len(chart.places) == len(parameters):
-        return parameters
-    names, block = layout.parameters, layout.distribution
-    natural = names.to_natural(parameters)
-    natural[list(values)] = list(values.values())
-    natural[list(held)] = list(held.values())
-    random, free = (
-        natural[layout.random],
-        ~np.isin(np.arange(len(natural)), list(held))[layout.random],
-    )
-    if isinstance(block, Covariance) and not block.allows(random):
-        random[block.size :][free[block.size :]] = 0
-    if isinstance(block, MassPoints) and block.split(free)[1].any():
-        shares, open_ = block.split(random)[1], block.split(free)[1]
-        shares[open_] *= (1 - shares[~open_].sum()) / shares[open_].sum()
-    parameters = chart.parameters(chart.coordinates(names.checked(natural)))
-    moved = ~np.isclose(names.to_natural(parameters)[list(held)], list(held.values()), atol=1e-6)
-    if moved.any():
-        raise ModelError(
-            f"{names.shown(np.array(list(held))[moved])} cannot be held: it follows from the "
-            "other mass points. State points or probabilities through mass_points=."
-        )
-    return parameters
-
-
-def _in_order(layout: Layout, parameters: Floats, held: Mapping[int, float]) -> Floats:
-    """Mass points that are free to swap, sorted by their first coordinate."""
-    block, where = layout.distribution, layout.random
-    if not isinstance(block, MassPoints) or any(where.start <= k < where.stop for k in held):
-        return parameters
-    points, logits = block.split(parameters[where])
-    order, parameters = np.argsort(points[:, 0]), parameters.copy()
-    parameters[where] = np.append(points[order], logits[order])
-    return parameters
+def _constant(accuracy: Accuracy, parameters: Floats) -> Accuracy:
+    return accuracy
 
 
 class _Fitting:
     def __init__(
-        self, layout: Layout, shards: Shards[Cohort], census: Census, options: FitOptions
+        self,
+        layout: Layout,
+        shards: Shards[Cohort],
+        census: Census,
+        options: FitOptions,
+        advance: Callable[[str], None],
     ) -> None:
-        self.layout, self.census, self.options = layout, census, options
-        self.held = _held(layout, options.fixed)
+        self.layout, self.census, self.options, self.advance = layout, census, options, advance
+        self.held = constraints.held_values(layout, options.fixed)
         refuse_empty(layout, shards, census, self.held)
         self.chart = Chart(layout.parameters, self.held)
-        self.start: Start = find_start(layout, shards, self.held)
+        self.start = find_start(layout, shards, self.held)
         objective = Objective(layout, shards, options.backend)
         unit = census.weight / census.subjects if options.se == "robust" else 1.0
         self.whole = Sample(objective, census.weight / unit, unit, census.subjects)
         # Far from the estimate, a grid that met the tolerance could be vast and would be wasted.
         self.max_nodes = min(max(4096, 6**objective.rank), MAX_NODES / 16)
+        self.pilot = Pilot(
+            pilot_sample(self.whole), self.chart, self.start, self.max_nodes / 4, advance
+        )
         self.steps = 0
         self.checkpoint = None
         if options.checkpoint is not None:
-            counts = asdict(census) | {
-                "checksums": {k: f"{v:.9g}" for k, v in census.checksums.items()}
-            }
-            identity = [
-                layout.spec.arguments(),
-                counts,
-                layout.parameters.names,
-                sorted(self.held.items()),
-            ]
-            self.checkpoint = Checkpoint(options.checkpoint, identity)
+            sums = {name: f"{value:.9g}" for name, value in census.checksums.items()}
+            model = [layout.spec.arguments(), layout.parameters.names, sorted(self.held.items())]
+            self.checkpoint = Checkpoint(
+                options.checkpoint, [model, asdict(census) | {"checksums": sums}]
+            )
 
-    def first_parameters(self, advance: Callable[[str], None]) -> Floats:
+    def first_parameters(self) -> Floats:
         layout, options = self.layout, self.options
         if self.checkpoint and (resumed := self.checkpoint.load()) is not None:
             return resumed
-        known = {name: place for place, name in enumerate(layout.parameters.names)}
         warm = {} if options.start is None else flattened(options.start)
-        given = layout.parameters.read({name: v for name, v in warm.items() if name in known})
-        if warm and not given:
+        known = warm.keys() & set(layout.parameters.names)
+        if warm and not known:
             raise ModelError("start has none of this model's parameters.")
+        given = layout.parameters.read({name: warm[name] for name in known})
         stated = given.keys() | self.held.keys()
         count = 1 if layout.random.start in stated else options.n_starts
         candidates = [
-            _overlaid(layout, self.chart, parameters, given, self.held)
+            constraints.overlaid(layout, self.chart, parameters, given, self.held)
             for parameters in scattered(layout, self.start, count)
         ]
-        if len(stated) == len(known):
+        if len(stated) == len(layout.parameters):
             return candidates[0]
-        sample = pilot_sample(self.whole)
-        parameters, self.steps = explore(
-            sample, self.chart, self.start, candidates, self.max_nodes / 4, advance
-        )
-        return _in_order(layout, parameters, self.held)
+        return constraints.in_order(layout, self.pilot.explore(candidates), self.held)
+
+    def record(self, parameters: Floats, loglik: float) -> None:
+        if self.checkpoint:
+            self.checkpoint.save(parameters)
+        self.advance(f"log-likelihood {loglik:.3f}")
 
     def climb(
-        self,
-        parameters: Floats,
-        choose: Callable[[Floats], Accuracy],
-        advance: Callable[[str], None],
-        most_steps: int,
+        self, parameters: Floats, choose: Callable[[Floats], Accuracy]
     ) -> tuple[Surface, Outcome]:
-        def report(parameters: Floats, value: float) -> None:
-            advance(f"log-likelihood {value:.3f}")
-            if self.checkpoint:
-                self.checkpoint.save(parameters)
-
-        surface = Surface(self.whole, self.chart, self.start, parameters, choose, report=report)
-        first = surface.evaluate(surface.zero)
+        surface = Surface(
+            self.whole, self.chart, self.start, parameters, choose, report=self.record
+        )
+        at, most_steps = surface.zero, self.options.max_steps - self.steps
+        is_large = self.pilot.sample is not self.whole
+        # The Hessian, taken just before the last step, must hold after it.
+        stop = Stop(distance=0.3, reach=0.01 if is_large else 0.002)
+        if (
+            is_large
+            and not self.steps
+            and (curvature := self.pilot.curvature(parameters)) is not None
+        ):
+            at, self.steps = approach(surface, at, curvature * self.whole.size, stop, most_steps)
+            most_steps -= self.steps
+        first = surface.evaluate(at)
         if first.value == -np.inf:
             raise DataError(
                 "The likelihood overflows at the starting values. Look for extreme values in the "
                 "data, and in any given as start= or fixed=."
             )
-        report(parameters, first.value * self.whole.unit)
-        # The Hessian, taken just before the last step, must hold after it.
-        stop = Stop(distance=0.3, reach=0.01 if self.census.subjects > 5000 else 0.002)
-        return surface, maximise(surface, first, stop, most_steps)
+        outcome = maximise(surface, surface.arrive(first), stop, most_steps)
+        self.steps += outcome.steps
+        return surface, outcome
 
-    def check(self, surface: Surface, outcome: Outcome) -> tuple[Floats, float, float, Accuracy]:
-        """One more Newton step, under finer quadrature.
-
-        Returns where it lands, the log-likelihood there, its size, and that quadrature.
-        """
-        objective, point, coarse = self.whole.objective, outcome.point, surface.accuracy
-        at = point.at + outcome.newton
-        parameters = surface.parameters(at)
-        finer = objective.refined(coarse, parameters)
-        sums = objective.sums(parameters, finer, ["gradient"], once=True)
-        if sums.value == -np.inf:
-            return point.at, point.value * self.whole.unit, np.inf, finer
-        chain = surface.jacobian(at)
-        step = point.covariance @ (sums.gradient @ chain) / self.whole.unit
-        natural = (
-            self.layout.parameters.derivative(lambda block: block.to_natural, parameters) @ chain
-        )
-        with np.errstate(all="ignore"):
-            shifts = np.abs(natural @ step) / np.sqrt(
-                ((natural @ point.covariance) * natural).sum(axis=1)
-            )
-        shifts[list(self.held)] = 0
-        return (
-            at + step,
-            sums.value + sums.gradient @ chain @ step / 2,
-            float(np.nan_to_num(shifts).max()),
-            finer,
-        )
-
-    def run(self, advance: Callable[[str], None]) -> Estimate:
-        layout, options, objective = self.layout, self.options, self.whole.objective
-        parameters, most_steps = self.first_parameters(advance), options.max_steps
-        choose: Callable[[Floats], Accuracy] = partial(
-            objective.accuracy, tolerance=options.tolerance, max_nodes=self.max_nodes
+    def run(self) -> Estimate:
+        objective, parameters = self.whole.objective, self.first_parameters()
+        choose = partial(
+            objective.accuracy, tolerance=self.options.tolerance, max_nodes=self.max_nodes
         )
         for _ in range(_MOST_REFINEMENTS + 1):
-            surface, outcome = self.climb(parameters, choose, advance, most_steps)
-            self.steps += outcome.steps + 1
-            most_steps -= outcome.steps
-            at, loglik, shift = outcome.point.at, outcome.point.value * self.whole.unit, None
-            failure = diagnosis.failure(layout, surface, outcome)
-            if failure and outcome.ending is not Ending.STUCK:
-                break
-            if failure:  # Quadrature error may be what blocks the way.
-                finer = objective.refined(surface.accuracy, surface.parameters(at))
-            else:
-                checked, value, shift, finer = self.check(surface, outcome)
-                if shift <= LARGEST_SHIFT:
-                    at, loglik = checked, value
-                    break
+            surface, outcome = self.climb(parameters, choose)
+            parameters = surface.parameters(outcome.point.at)
+            failure = diagnosis.failure(self.layout, surface, outcome)
+            if failure is None:
+                checked = check(surface, outcome, list(self.held))
+                if checked.shift <= LARGEST_SHIFT:
+                    return self.conclude(surface, outcome, checked, None)
                 failure = (
-                    f"The finest quadrature tried still moved an estimate by {shift:.2g} standard "
-                    "errors. Use fewer random effects or causes, or a later origin."
+                    f"The finest quadrature tried still moved an estimate by {checked.shift:.2g} "
+                    "standard errors. Use fewer random effects or causes, or a later origin."
                 )
-            parameters, choose = surface.parameters(at), partial(_constant, finer)
-        return self.conclude(surface, outcome, at, loglik, failure, shift)
+            elif outcome.ending is not Ending.STUCK:  # If it is, quadrature error may be the cause.
+                break
+            choose = partial(_constant, objective.refined(surface.accuracy, parameters))
+        return self.conclude(surface, outcome, None, failure)
 
     def conclude(
-        self,
-        surface: Surface,
-        outcome: Outcome,
-        at: Floats,
-        loglik: float,
-        failure: str | None,
-        shift: float | None,
+        self, surface: Surface, outcome: Outcome, checked: Check | None, failure: str | None
     ) -> Estimate:
-        parameters, chain, accuracy = surface.parameters(at), surface.jacobian(at), surface.accuracy
-        covariance = inverse = chain @ outcome.point.covariance @ chain.T / self.whole.unit
+        unit, accuracy = self.whole.unit, surface.accuracy
+        at = checked.at if checked else outcome.point.at
+        parameters, chain = surface.parameters(at), surface.jacobian(at)
+        covariance = inverse = chain @ outcome.point.covariance @ chain.T / unit
         n_clusters = 0
         if self.options.se == "robust":
             products, n_clusters = score_products(self.whole.objective, parameters, accuracy)
@@ -264,27 +180,21 @@ class _Fitting:
             parameters=parameters,
             covariance=covariance,
             inverse_information=inverse,
-            loglik=float(loglik),
+            loglik=float(checked.loglik if checked else outcome.point.value * unit),
             n_free=len(self.chart.places),
             held=self.held,
             se=self.options.se,
             weights=self.options.weights,
             n_clusters=n_clusters,
             failure=failure,
-            boundary=()
-            if failure
-            else diagnosis.boundary(self.layout, parameters, inverse * self.whole.unit),
+            boundary=() if failure else diagnosis.boundary(self.layout, parameters, inverse * unit),
             optimisation=Optimisation(
                 self.steps,
                 accuracy.tolerance,
                 accuracy.rule.order,
-                shift if shift != np.inf else None,
+                checked.shift if checked else None,
             ),
         )
-
-
-def _constant(accuracy: Accuracy, parameters: Floats) -> Accuracy:
-    return accuracy
 
 
 def estimate(
@@ -292,4 +202,4 @@ def estimate(
 ) -> Estimate:
     """Maximise the likelihood, and refine the quadrature until it no longer matters."""
     with progress_line(options.progress) as advance:
-        return _Fitting(layout, shards, census, options).run(advance)
+        return _Fitting(layout, shards, census, options, advance).run()

@@ -5,7 +5,7 @@ time rule changes on the way, and an estimate that runs off to infinity must be 
 has settled.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from typing import Protocol
@@ -27,6 +27,7 @@ class Point:
     value: float
     gradient: Floats
     hessian: Floats
+    is_rough: bool = False  # Whether the Hessian was not computed here.
 
     @cached_property
     def axes(self) -> tuple[Floats, Floats]:
@@ -47,12 +48,24 @@ class Point:
         curvatures, directions = self.axes
         return np.asarray(directions / np.maximum(np.abs(curvatures), self.floor) @ directions.T)
 
+    @cached_property
+    def newton(self) -> Floats:
+        return self.covariance @ self.gradient
+
+    @property
+    def distance(self) -> float:
+        """The length of the Newton step, in standard errors."""
+        return float(np.sqrt(abs(self.gradient @ self.newton)))
+
 
 class Surface(Protocol):
     noise: float  # Differences in value below this may be quadrature error.
 
-    def evaluate(self, at: Floats) -> Point:
-        """With a value of minus infinity where it is undefined."""
+    def allows(self, at: Floats) -> bool:
+        """Whether the parameters there are in range."""
+
+    def evaluate(self, at: Floats, hessian: Floats | None = None) -> Point:
+        """With a value of minus infinity where it is undefined. A given Hessian is passed on."""
 
     def reach(self, at: Floats, step: Floats) -> float:
         """The most that a step changes any linear predictor through one parameter."""
@@ -80,7 +93,6 @@ class Stop:
 class Outcome:
     point: Point
     ending: Ending
-    newton: Floats  # The step that remains.
     steps: int
 
 
@@ -116,11 +128,10 @@ def _gain(surface: Surface, point: Point, trial: Point) -> float:
 def maximise(surface: Surface, point: Point, stop: Stop, most_steps: int) -> Outcome:
     radius, idle, steps = 1.0, 0, 0
     while True:
-        newton = point.covariance @ point.gradient
-        distance, reach = np.sqrt(abs(point.gradient @ newton)), surface.reach(point.at, newton)
+        distance, reach = point.distance, surface.reach(point.at, point.newton)
         at_peak = point.least_curvature > -point.floor
         if at_peak and distance <= stop.distance and reach <= stop.reach:
-            return Outcome(point, Ending.SETTLED, newton, steps)
+            return Outcome(point, Ending.SETTLED, steps)
         idle = idle + 1 if distance < 1e-3 and reach > 0.05 else 0
         for ending, ends in (
             (Ending.DIVERGING, idle >= 4),
@@ -128,7 +139,7 @@ def maximise(surface: Surface, point: Point, stop: Stop, most_steps: int) -> Out
             (Ending.OUT_OF_STEPS, steps >= most_steps),
         ):
             if ends:
-                return Outcome(point, ending, newton, steps)
+                return Outcome(point, ending, steps)
         step = _bounded_step(point, radius)
         trial, steps = surface.evaluate(point.at + step), steps + 1
         expected = point.gradient @ step + step @ point.hessian @ step / 2
@@ -140,3 +151,37 @@ def maximise(surface: Surface, point: Point, stop: Stop, most_steps: int) -> Out
             radius = min(max(radius, 2 * length), 100)
         if agreement > 1e-3:
             point = surface.arrive(trial)
+
+
+def approach(
+    surface: Surface, at: Floats, hessian: Floats, stop: Stop, most_steps: int
+) -> tuple[Floats, int]:
+    """Get near the maximum on gradients alone, from a rough Hessian that BFGS then improves.
+
+    Returns where `maximise` should take over, and the steps taken.
+    """
+    rough = Point(at, 0, at, hessian)
+    point = surface.evaluate(at, -np.linalg.inv(rough.covariance))
+    most_steps, radius, shrinkage = min(most_steps, 10 + len(at) // 15), 0.3, 0.5
+    for steps in range(most_steps + 1):
+        if point.value == -np.inf or steps == most_steps:
+            break
+        distance, reach = point.distance, surface.reach(point.at, point.newton)
+        near = shrinkage * distance < stop.distance and shrinkage * reach < stop.reach
+        if near and surface.allows(point.at + point.newton):
+            return point.at + point.newton, steps
+        step = _bounded_step(point, radius)
+        trial = surface.evaluate(point.at + step, point.hessian)
+        is_better = _gain(surface, point, trial) > 0
+        change, expected = trial.gradient - point.gradient, point.hessian @ step
+        hessian = point.hessian
+        if trial.value > -np.inf and change @ step < 0.05 * (expected @ step):
+            hessian = (
+                hessian
+                + np.outer(change, change) / (change @ step)
+                - np.outer(expected, expected) / (expected @ step)
+            )
+        point = replace(surface.arrive(trial) if is_better else point, hessian=hessian)
+        radius = radius if is_better else float(np.linalg.norm(step)) / 2
+        shrinkage = np.clip(1.5 * point.distance / distance, 0.1, 1)
+    return point.at, steps

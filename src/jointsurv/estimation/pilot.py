@@ -1,12 +1,12 @@
 """Getting near the estimate cheaply: with coarse quadrature, and on a subsample if that helps."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from jointsurv.arrays import Floats
+from jointsurv.arrays import Floats, Mask
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import LocalShards
 from jointsurv.estimation.chart import Chart
@@ -16,7 +16,7 @@ from jointsurv.estimation.surface import Sample, Surface
 from jointsurv.likelihood.objective import Objective
 
 _TOLERANCE = 1e-3
-_MOST_STEPS = 40
+_MOST_STEPS = 30
 # Keeps a coefficient that the subsample cannot determine near its start.
 _RIDGE = 0.25
 
@@ -24,7 +24,8 @@ _RIDGE = 0.25
 def _subsample(cohort: Cohort, size: int) -> Cohort:
     """Evenly spaced subjects with each outcome, with rare ones favoured and weighted back."""
     outcomes, counts = np.unique(cohort.cause, return_counts=True)
-    wanted = np.minimum(counts, np.ceil(size * np.sqrt(counts) / np.sqrt(counts).sum())).astype(int)
+    shares = np.sqrt(counts) / np.sqrt(counts).sum()
+    wanted = np.minimum(counts, np.ceil(size * shares)).astype(int)
     places = [
         np.flatnonzero(cohort.cause == outcome)[((np.arange(k) + 0.5) * n / k).astype(int)]
         for outcome, n, k in zip(outcomes, counts, wanted, strict=True)
@@ -37,59 +38,66 @@ def _subsample(cohort: Cohort, size: int) -> Cohort:
 def pilot_sample(whole: Sample) -> Sample:
     """A subsample, or the whole cohort if that is not much larger."""
     layout = whole.objective.layout
-    size = int(max(600, 6 * len(layout.parameters), 8 * np.sqrt(whole.subjects)))
+    size = int(max(600, 5 * len(layout.parameters), 8 * np.sqrt(whole.subjects)))
     if whole.subjects < 2 * size:
         return whole
     cohort = whole.objective.cohorts.first(_subsample, size)
-    return Sample(
-        Objective(layout, LocalShards([cohort]), whole.objective.backend),
-        len(cohort),
-        1.0,
-        len(cohort),
-    )
+    objective = Objective(layout, LocalShards([cohort]), whole.objective.backend)
+    return Sample(objective, len(cohort), 1.0, len(cohort))
 
 
-def explore(
-    sample: Sample,
-    chart: Chart,
-    start: Start,
-    candidates: Sequence[Floats],
-    max_nodes: float,
-    advance: Callable[[str], None],
-) -> tuple[Floats, int]:
-    """The best parameters reached from any candidate, and the steps taken.
+@dataclass
+class Pilot:
+    sample: Sample
+    chart: Chart
+    start: Start
+    max_nodes: float
+    advance: Callable[[str], None]
 
-    Associations stay put until the markers have been fitted, as they mean nothing before that.
-    """
-    layout, steps, reached = sample.objective.layout, 0, []
-    choose = partial(sample.objective.accuracy, tolerance=_TOLERANCE, max_nodes=max_nodes)
-    separately = ~np.isin(chart.places, layout.associations)
-    stages = [(separately, Stop(3, np.inf))] * bool(layout.associations)
-    for parameters in candidates:
-        value = -np.inf
-        for moving, stop in [*stages, (None, Stop(1, np.inf))]:
-            surface = Surface(
-                sample,
-                chart,
-                start,
-                parameters,
-                choose,
-                moving=moving,
-                ridge=_RIDGE,
-                report=lambda *_: advance("finding a start"),
-            )
-            if (first := surface.evaluate(surface.zero)).value == -np.inf:
-                break
-            outcome = maximise(surface, first, stop, _MOST_STEPS)
-            at, steps = outcome.point.at, steps + outcome.steps + 1
-            value = outcome.point.value + _RIDGE * (at @ at) / 2
-            last = surface.parameters(at + outcome.newton)
-            # A short last step is taken on trust, which saves evaluating it.
-            trusted = np.linalg.norm(outcome.newton) < 0.2 and outcome.point.least_curvature > 0
-            parameters = (
-                last
-                if trusted and np.isfinite(layout.parameters.to_natural(last)).all()
-                else surface.parameters(at)
-            )
-        reached.append((value, parameters))
-    return max(reached, key=lambda pair: pair[0])[1], steps
+    def _surface(self, parameters: Floats, moving: Mask | None = None) -> Surface:
+        choose = partial(
+            self.sample.objective.accuracy, tolerance=_TOLERANCE, max_nodes=self.max_nodes
+        )
+        report = lambda *_: self.advance("finding a start")  # noqa: E731
+        return Surface(
+            self.sample,
+            self.chart,
+            self.start,
+            parameters,
+            choose,
+            moving=moving,
+            ridge=_RIDGE,
+            report=report,
+        )
+
+    def _climb(
+        self, parameters: Floats, moving: Mask | None, distance: float
+    ) -> tuple[float, Floats]:
+        surface = self._surface(parameters, moving)
+        first = surface.evaluate(surface.zero)
+        if first.value == -np.inf:
+            return first.value, parameters
+        outcome = maximise(surface, first, Stop(distance, np.inf), _MOST_STEPS)
+        at, last = outcome.point.at, outcome.point.at + outcome.point.newton
+        # A short last step is taken on trust, which saves evaluating it.
+        trusted = np.linalg.norm(outcome.point.newton) < 0.2 and surface.allows(last)
+        return outcome.point.value + _RIDGE * (at @ at) / 2, surface.parameters(
+            last if trusted else at
+        )
+
+    def explore(self, candidates: Sequence[Floats]) -> Floats:
+        """The best parameters reached from any candidate.
+
+        Associations stay put until the markers have been fitted, as they mean nothing before that.
+        """
+        separately = ~np.isin(self.chart.places, self.sample.objective.layout.associations)
+        if separately.any() and not separately.all():
+            candidates = [self._climb(parameters, separately, 3)[1] for parameters in candidates]
+        reached = [self._climb(parameters, None, 1) for parameters in candidates]
+        return max(reached, key=lambda pair: pair[0])[1]
+
+    def curvature(self, parameters: Floats) -> Floats | None:
+        """The Hessian for one unit of weight, in the coordinates of any Surface made there."""
+        surface = self._surface(parameters)
+        point = surface.evaluate(surface.zero)
+        return None if point.value == -np.inf else point.hessian / self.sample.size

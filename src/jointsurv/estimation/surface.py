@@ -10,7 +10,7 @@ from jointsurv.arrays import Floats, Mask
 from jointsurv.estimation.chart import Chart
 from jointsurv.estimation.optimiser import Point
 from jointsurv.estimation.start import Start
-from jointsurv.likelihood.backend import Accuracy
+from jointsurv.likelihood.backend import Accuracy, Derivative
 from jointsurv.likelihood.objective import Objective
 
 # The time rule is chosen anew after the parameters have moved this far.
@@ -44,7 +44,7 @@ class Surface:
         ridge: float = 0.0,
         report: Callable[[Floats, float], None] = lambda parameters, value: None,
     ) -> None:
-        self._sample, self._chart, self._reach = sample, chart, start.reach
+        self.sample, self._chart, self._reach = sample, chart, start.reach
         self._choose, self._ridge, self._report = choose, ridge, report
         self._origin = chart.coordinates(parameters)
         moving = np.ones(len(self._origin), dtype=bool) if moving is None else moving
@@ -68,23 +68,26 @@ class Surface:
         """The parameters' derivatives by these coordinates."""
         return self._chart.jacobian(self._coordinates(at)) @ self._axes
 
-    def evaluate(self, at: Floats) -> Point:
-        undefined = Point(at, -np.inf, at, np.empty((0, 0)))
-        parameters, objective, unit = self.parameters(at), self._sample.objective, self._sample.unit
-        if not np.isfinite(objective.layout.parameters.to_natural(parameters)).all():
+    def allows(self, at: Floats) -> bool:
+        natural = self.sample.objective.layout.parameters.to_natural(self.parameters(at))
+        return bool(np.isfinite(natural).all())
+
+    def evaluate(self, at: Floats, hessian: Floats | None = None) -> Point:
+        undefined, unit = Point(at, -np.inf, at, np.empty((0, 0))), self.sample.unit
+        if not self.allows(at):
             return undefined
-        sums = objective.sums(parameters, self.accuracy, ["hessian"])
+        wanted: Derivative = "hessian" if hessian is None else "gradient"
+        sums = self.sample.objective.sums(self.parameters(at), self.accuracy, [wanted])
         if sums.value == -np.inf:
             return undefined
+        value = sums.value / unit - self._ridge * (at @ at) / 2
+        gradient = sums.gradient @ self.jacobian(at) / unit - self._ridge * at
+        if hessian is not None:
+            return Point(at, value, gradient, hessian, is_rough=True)
         with np.errstate(all="ignore"):
-            gradient, hessian = self._chart.derivatives(
-                self._coordinates(at), sums.gradient, sums.hessian
-            )
-            gradient = gradient @ self._axes / unit - self._ridge * at
+            hessian = self._chart.hessian(self._coordinates(at), sums.gradient, sums.hessian)
             hessian = self._axes.T @ hessian @ self._axes / unit - self._ridge * np.eye(len(at))
-        if not np.isfinite(hessian).all():
-            return undefined
-        return Point(at, sums.value / unit - self._ridge * (at @ at) / 2, gradient, hessian)
+        return Point(at, value, gradient, hessian) if np.isfinite(hessian).all() else undefined
 
     def changes(self, at: Floats, step: Floats) -> Floats:
         """By parameter: the most that the step changes any linear predictor through it."""
@@ -95,14 +98,15 @@ class Surface:
 
     def arrive(self, point: Point) -> Point:
         parameters = self.parameters(point.at)
-        self._report(parameters, point.value * self._sample.unit)
+        self._report(parameters, point.value * self.sample.unit)
         if np.linalg.norm(point.at - self._chosen_at) < _STALE:
             return point
         self._chosen_at, before = point.at, self.accuracy
         self.accuracy = self._choose(parameters)
         if self.accuracy == before:
             return point
-        if (anew := self.evaluate(point.at)).value > -np.inf:
+        anew = self.evaluate(point.at, point.hessian if point.is_rough else None)
+        if anew.value > -np.inf:
             return anew
         self.accuracy = before
         return point

@@ -23,6 +23,7 @@ class Accuracy:
     rule: TimeRule
     tolerance: float  # For each integral over the random effects.
     max_nodes: float = MAX_NODES
+    grid_order: int | None = None  # The same on every axis, in place of the tolerance.
 
 
 @dataclass(frozen=True)

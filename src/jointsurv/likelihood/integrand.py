@@ -52,6 +52,7 @@ class Integral:
             weights=weights,
             tolerance=accuracy.tolerance,
             max_nodes=accuracy.max_nodes,
+            order=accuracy.grid_order,
         )
 
     def posterior(

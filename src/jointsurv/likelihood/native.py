@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,8 +53,12 @@ class Native:
             return self.on(accuracy.rule).evaluate(parameters, accuracy, wanted)
         sums = _Sums(len(parameters), len(self.cohort), wanted)
         add = self._add_mixture if self.layout.spec.n_mass_points else self._add_normal
+        # Gaussian markers make the information a small difference of large terms. They also make
+        # the numerator's grid small, so a finer one costs little.
+        cancels = "hessian" in wanted and len(self._ready.numerator.problem.tables) == 1
+        sharper = replace(accuracy, tolerance=accuracy.tolerance / 20) if cancels else accuracy
         with np.errstate(all="ignore"):
-            numerator = add(sums, 1, self._ready.numerator, parameters, accuracy)
+            numerator = add(sums, 1, self._ready.numerator, parameters, sharper)
             numerator += self._add_remainders(sums, parameters)
             survival = np.zeros(len(self.cohort))
             if self._ready.denominator is not None:

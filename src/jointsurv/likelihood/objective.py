@@ -121,6 +121,8 @@ class Objective:
     ) -> Accuracy:
         """The lowest time rule that meets the tolerance, with room to spare, on a few subjects."""
         found: dict[TimeRule, Evaluation] = {}
+        # A grid that moved with the rule would add its own error to their difference.
+        grid_order = 7 if self.rank <= 2 else 3 if self.rank <= 5 else 2
 
         def probed(accuracy: Accuracy) -> Evaluation:
             rule = accuracy.rule
@@ -128,7 +130,7 @@ class Objective:
                 self._ready_probes[rule] = self._probe.on(rule)
             if rule not in found:
                 found[rule] = self._ready_probes[rule].evaluate(
-                    parameters, replace(accuracy, max_nodes=100)
+                    parameters, replace(accuracy, grid_order=grid_order)
                 )
             return found[rule]
 
