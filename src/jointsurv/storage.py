@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import sys
 import types
 import typing
-from dataclasses import asdict, is_dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, fields, is_dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from jointsurv.data.census import Census
+from jointsurv.data.options import DataOptions
+from jointsurv.design.atoms import Atom
 from jointsurv.design.encoding import Encoding
 from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import nested
-from jointsurv.design.predictor import expressions_in
-from jointsurv.errors import DataError
+from jointsurv.errors import DataError, ModelError
 from jointsurv.estimation.estimate import Estimate, Optimisation
 from jointsurv.files import PathLike, replacing
 from jointsurv.spec import expressions
@@ -25,6 +28,16 @@ from jointsurv.spec.model import Specification
 FORMAT = "jointsurv fit"
 VERSION = 1
 _ARRAYS = ("parameters", "covariance", "inverse_information")
+_READING = {"cluster": str | None, "drop": tuple[str, ...], "allow_early_visits": bool}
+_MALFORMED = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    StopIteration,
+)
 _PLAIN = ("loglik", "n_free", "se", "weights", "n_clusters", "failure", "boundary")
 
 
@@ -32,10 +45,12 @@ def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, separators=(",", ":")).encode()).hexdigest()
 
 
-def save(estimate: Estimate, path: PathLike) -> None:
-    layout = estimate.layout
+def save(estimate: Estimate, path: PathLike, reading: DataOptions | None = None) -> None:
+    """Write an estimate, with the options that its tables were read under."""
+    layout, reading = estimate.layout, reading or DataOptions()
     content = {
         "model": layout.spec.arguments(),
+        "reading": {name: getattr(reading, name) for name in _READING},
         "params": nested(layout.parameters.series(estimate.natural)),
         "std_errors": nested(layout.parameters.series(estimate.std_errors)),
         **{name: getattr(estimate, name) for name in _PLAIN},
@@ -46,9 +61,11 @@ def save(estimate: Estimate, path: PathLike) -> None:
         **{name: getattr(estimate, name).tolist() for name in _ARRAYS},
     }
     header = {"format": FORMAT, "version": VERSION, "written_by": version("jointsurv")}
-    text = json.dumps(
-        header | {"sha256": _digest(content), "fit": content}, indent=1, allow_nan=False
-    )
+    stored = header | {"sha256": _digest(content), "fit": content}
+    try:
+        text = json.dumps(stored, indent=1, allow_nan=False)
+    except ValueError:
+        raise ModelError("This fit cannot be stored, as some of it is not finite.") from None
     with replacing(path) as temporary:
         temporary.write_text(text + "\n", encoding="utf-8")
 
@@ -65,33 +82,71 @@ def _typed(kind: Any, value: Any) -> Any:
         return tuple(_typed(arguments[0], item) for item in value)
     if origin is dict and isinstance(value, dict):
         return {key: _typed(arguments[1], item) for key, item in value.items()}
-    if type(value) is kind or (kind is float and type(value) is int):
-        return kind(value)
-    raise TypeError(f"{value!r:.40} is not a {kind}")
+    if kind is float and type(value) in (int, float) and abs(value) <= sys.float_info.max:
+        return float(value)
+    if kind is not float and type(value) is kind:
+        return value
+    raise TypeError(f"{value!r:.40} is not of the type {kind.__name__}")
 
 
-def _restore(content: dict[str, Any], model: type[Specification]) -> Estimate:
-    layout = Layout(model(**content["model"]), _typed(Encoding, content["encoding"]))
-    for text in expressions_in([*layout.hazards, *(marker.predictor for marker in layout.markers)]):
-        expressions.variables(text)
+def _atoms(part: Any) -> Iterator[Atom]:
+    if isinstance(part, Atom):
+        yield part
+    elif isinstance(part, tuple):
+        for item in part:
+            yield from _atoms(item)
+    elif is_dataclass(part):
+        yield from _atoms(tuple(getattr(part, field.name) for field in fields(part)))
+
+
+def _check_atom(atom: Atom, spec: Specification) -> None:
+    """Refuse now whatever would fail, or reach past the model's columns, in a prediction."""
+    names = expressions.variables(atom.expression)
+    if not set(names) <= {spec.time, *spec.covariates}:
+        raise ValueError(f"'{atom.expression}' reads a column that its model does not")
+    if len(atom.contrast) != len(atom.levels):
+        raise ValueError(f"the contrasts of '{atom.expression}' do not match its levels")
+    width = 1
+    if expressions.learns(atom.expression):
+        width = len(np.atleast_2d(expressions.evaluate(atom.expression, lambda _: np.ones(2))))
+    if atom.column not in range(width):
+        raise ValueError(f"'{atom.expression}' has no column {atom.column}")
+
+
+def _estimate(content: dict[str, Any], model: type[Specification]) -> Estimate:
+    spec, encoding = model(**content["model"]), _typed(Encoding, content["encoding"])
+    for atom in set(_atoms(encoding)):
+        _check_atom(atom, spec)
+    layout = Layout(spec, encoding)
     size, hints = len(layout.parameters), typing.get_type_hints(Estimate)
     arrays = {name: np.array(content[name], dtype=float) for name in _ARRAYS}
     if [array.shape for array in arrays.values()] != [(size,), (size, size), (size, size)]:
         raise ValueError("its parameters do not match its model")
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("it holds numbers that are not finite")
-    return Estimate(
+    estimate = Estimate(
         layout=layout,
         census=_typed(Census, content["census"]),
-        held={range(size)[place]: float(value) for place, value in content["held"]},
+        held={range(size)[place]: _typed(float, value) for place, value in content["held"]},
         optimisation=_typed(Optimisation, content["optimisation"]),
         **arrays,
         **{name: _typed(hints[name], content[name]) for name in _PLAIN},
     )
+    if estimate.census.values.keys() != {marker.name for marker in layout.markers}:
+        raise ValueError("its counts do not match its model")
+    # This also catches an encoding that has come to mean something else.
+    stated = np.array([content["params"][part][term] for part, term in layout.parameters.names])
+    if not np.allclose(stated, estimate.natural, rtol=1e-6, atol=1e-9):
+        raise ValueError("its named parameters do not match its parameter vector")
+    return estimate
 
 
 def load(path: PathLike, model: type[Specification]) -> Estimate:
-    """The estimate in a file, with its specification as the given class."""
+    return restore(path, model)[0]
+
+
+def restore(path: PathLike, model: type[Specification]) -> tuple[Estimate, DataOptions]:
+    """The estimate in a file, with its specification as the given class, and its data options."""
     try:
         stored = json.loads(Path(path).read_bytes())
     except (ValueError, RecursionError) as error:
@@ -100,13 +155,16 @@ def load(path: PathLike, model: type[Specification]) -> Estimate:
         raise DataError(f"'{path}' is not a stored jointsurv fit.")
     if stored.get("version") != VERSION:
         raise DataError(
-            f"'{path}' has format version {stored.get('version')!r}, and this jointsurv reads "
+            f"'{path}' has format version {stored.get('version')!r:.40}, and this jointsurv reads "
             f"version {VERSION}. If the file is newer, upgrade jointsurv."
         )
     try:
         if stored["sha256"] != _digest(stored["fit"]):
             raise ValueError("its contents do not match their checksum")
-        return _restore(stored["fit"], model)
-    except (ValueError, TypeError, LookupError, AttributeError, StopIteration) as error:
-        detail = f"it lacks {error}" if isinstance(error, KeyError) else error
+        estimate, given = _estimate(stored["fit"], model), stored["fit"]["reading"]
+        reading = {name: _typed(kind, given[name]) for name, kind in _READING.items()}
+        return estimate, DataOptions(estimate.weights, **reading)
+    except _MALFORMED as error:
+        detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        detail = detail or "its encoding does not match its model"
         raise DataError(f"'{path}' is damaged: {detail}") from None

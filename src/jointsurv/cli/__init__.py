@@ -7,6 +7,8 @@ is quick, these modules import NumPy, pandas and the rest of the package inside 
 
 import argparse
 import importlib
+import io
+import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -16,6 +18,10 @@ from jointsurv.cli.paths import check_outputs
 SUBCOMMANDS = (
     "demo",
     "fit",
+    "diagnose",
+    "report",
+    "scan",
+    "many",
 )
 
 
@@ -40,4 +46,8 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # A label that the locale lacks must not cost a fit.
+        sys.stdout.reconfigure(errors="backslashreplace")
     return run_plainly(_run, build_parser().parse_args(argv))

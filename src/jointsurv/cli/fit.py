@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import json
+import tempfile
 from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jointsurv.cli import inputs, models, outputs
-from jointsurv.cli.failures import NOT_CONVERGED
+from jointsurv.cli.cluster import tables_on_cluster
+from jointsurv.cli.failures import BAD_INPUT, NOT_CONVERGED, note
 from jointsurv.cli.paths import Output
 
 if TYPE_CHECKING:
@@ -27,6 +31,9 @@ def add_to(subparsers: Any) -> None:
     parser.add_argument("--save", type=Output, metavar="FILE", help="store the fit, as JSON")
     outputs.add_output_flag(parser, "also write the table of estimates")
     inputs.add_threads_flag(parser)
+    parser.add_argument(
+        "--scheduler", metavar="ADDRESS", help="fit Parquet files on this Dask scheduler's workers"
+    )
     inputs.add_data_flags(parser)
     models.add_model_flags(parser)
     models.add_fit_flags(parser)
@@ -41,17 +48,51 @@ def _as_json(fit: Fit) -> str:
         "std_errors": nested(fit.std_errors),
         "loglik": fit.loglik,
         "converged": fit.converged,
+        "failure": fit.failure,
+        "boundary": fit.boundary,
+        "n_subjects": fit.n_subjects,
+        "dropped": fit.counts.dropped,
     }
-    return json.dumps(found, indent=2)
+    # JSON has no NaN or infinity, which a fit that did not converge may hold.
+    return json.dumps(json.loads(json.dumps(found), parse_constant=lambda _: None), indent=2)
+
+
+def _fit(arguments: Namespace) -> Fit:
+    model, options = models.build_model(arguments), models.fit_options(arguments)
+    if arguments.scheduler:
+        with tables_on_cluster(arguments.scheduler, arguments.visits, arguments.subjects) as tables:
+            return model.fit(*tables, **options)
+    needed = [options.get("weights")], [options.get("cluster")]
+    return model.fit(*inputs.read_tables(arguments, model, *needed), **options)
+
+
+def _save(fit: Fit, path: str) -> bool:
+    """The path was checked before the fit, but a disk can fill or a folder go meanwhile."""
+    from jointsurv.errors import ModelError
+
+    try:
+        fit.save(path)
+    except ModelError as error:
+        note(f"jointsurv: error: {error}")
+    except OSError as error:
+        note(f"jointsurv: error: Cannot write '{path}': {error}")
+        with suppress(OSError):
+            spare = Path(tempfile.mkdtemp(prefix="jointsurv-")) / "fit.json"
+            fit.save(spare)
+            note(f"jointsurv: The fit is in '{spare}' instead.")
+    else:
+        return True
+    return False
 
 
 def run(arguments: Namespace) -> int:
-    model, options = models.build_model(arguments), models.fit_options(arguments)
-    tables = inputs.read_tables(
-        arguments, model, [options.get("weights")], [options.get("cluster")]
-    )
-    fit = model.fit(*tables, **options)
-    if arguments.save:
-        fit.save(arguments.save)
-    print(_as_json(fit) if arguments.json else fit.summary())
-    return 0 if fit.converged else NOT_CONVERGED
+    fit = _fit(arguments)
+    saved = _save(fit, arguments.save) if arguments.save else True
+    try:  # Neither a closed pipe nor a full disk may cost the other result.
+        if arguments.output and fit.converged:
+            outputs.write_table(fit.table(), arguments.output)
+    finally:
+        print(_as_json(fit) if arguments.json else fit.summary())
+    if not fit.converged:
+        return NOT_CONVERGED
+    return 0 if saved else BAD_INPUT

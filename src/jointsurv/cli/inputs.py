@@ -33,6 +33,8 @@ def add_data_flags(parser: ArgumentParser) -> None:
         metavar="TEXT",
         help="one more spelling of a missing value, such as 999 (repeatable)",
     )
+    add("--not-missing", action="append", metavar="TEXT", help="a level such as NA (repeatable)")
+    add("--date-format", metavar="FORMAT", help="of dates not like 2020-12-31: %%d/%%m/%%Y")
 
 
 def read_file(
@@ -56,6 +58,8 @@ def read_file(
         encoding=arguments.encoding,
         decimal=arguments.decimal,
         missing=arguments.missing or (),
+        not_missing=arguments.not_missing or (),
+        date_format=arguments.date_format,
     )
 
 
@@ -73,13 +77,14 @@ def read_tables(
     ids = [model.id_column, *filter(None, labels)]
     wanted = {*model.columns, *ids, *filter(None, columns)}
 
-    def read(path: str | None, sheet: str | None) -> pd.DataFrame | None:
-        return read_file(arguments, path, wanted, ids, sheet) if path else None
+    def read(role: str) -> pd.DataFrame | None:
+        path, sheet = getattr(arguments, role), getattr(arguments, f"{role}_sheet")
+        try:
+            return read_file(arguments, path, wanted, ids, sheet) if path else None
+        except DataError as error:
+            raise DataError(str(error).replace("sheet=", f"--{role}-sheet")) from None
 
-    return (
-        read(arguments.visits, arguments.visits_sheet),
-        read(arguments.subjects, arguments.subjects_sheet),
-    )
+    return read("visits"), read("subjects")
 
 
 def add_threads_flag(parser: ArgumentParser) -> None:

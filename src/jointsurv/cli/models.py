@@ -194,7 +194,8 @@ def fit_options(arguments: Namespace) -> dict[str, Any]:
     _refuse_unknown(stated, _FIT_OPTIONS, where)
     for name, value in stated.items():
         if type(value) not in _FIT_OPTIONS[name]:
-            raise _mistake(f"'{name}' of {where} must be a {_FIT_OPTIONS[name][0].__name__}.")
+            kind = _FIT_OPTIONS[name][0].__name__
+            raise _mistake(f"'{name}' of {where} must be of the type {kind}, not {value!r}.")
     flags = {name: getattr(arguments, name) for name in (*_FIT_OPTIONS, "checkpoint")}
     if arguments.fixed:
         flags["fixed"] = {(part, term): number_or_column(v) for part, term, v in arguments.fixed}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +14,25 @@ from jointsurv.cli.paths import Output
 if TYPE_CHECKING:
     import pandas as pd
 
+_PARQUET = (".parquet", ".pq")
 # A spreadsheet runs a cell that starts like this, unless the cell is just a signed number.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+
+
+def table_path(path: str) -> Output:
+    """An argparse type for a file that `write_table` can write."""
+    ending = Path(path).suffix.lower()
+    if ending not in (*_PARQUET, ".csv", ".tsv", ".txt", ".gz", ""):
+        raise ArgumentTypeError(f"cannot write a {ending} file; use .csv, .tsv or .parquet")
+    if ending in _PARQUET and not find_spec("pyarrow"):
+        raise ArgumentTypeError("Parquet needs pyarrow. Run: pip install 'jointsurv[files]'")
+    return Output(path)
 
 
 def add_output_flag(parser: ArgumentParser, help: str = "write to this file, not stdout") -> None:
     """--output, for `write_table`."""
     parser.add_argument(
-        "-o", "--output", type=Output, metavar="FILE", help=f"{help} (.csv, .tsv or .parquet)"
+        "-o", "--output", type=table_path, metavar="FILE", help=f"{help} (.csv, .tsv or .parquet)"
     )
 
 
@@ -45,12 +57,12 @@ def write_table(table: pd.DataFrame, path: str | None = None) -> None:
     if path is None:
         _spreadsheet_safe(table).to_csv(sys.stdout, index=False, lineterminator="\n")
         return
-    ending = Path(path).suffix.lower()
+    name = Path(path).name.lower()
     with replacing(path) as temporary:
-        if ending in (".parquet", ".pq"):
+        if name.endswith(_PARQUET):
             optional("pyarrow", "files")
             table.to_parquet(temporary, index=False)
         else:
             _spreadsheet_safe(table).to_csv(
-                temporary, index=False, sep="\t" if ending == ".tsv" else ","
+                temporary, index=False, sep="\t" if name.endswith((".tsv", ".tsv.gz")) else ","
             )

@@ -23,6 +23,12 @@ def _same(first: str, second: str) -> bool:
     return os.path.realpath(first) == os.path.realpath(second)
 
 
+def _inside(output: str, folder: str) -> bool:
+    """Whether a file would become, or replace, part of a folder that is read as one table."""
+    is_read = isinstance(output, Output) and isinstance(folder, Input)
+    return is_read and Path(os.path.realpath(folder)) in Path(os.path.realpath(output)).parents
+
+
 def _check_writable(output: str) -> None:
     target = Path(os.path.realpath(output))
     if not target.parent.is_dir():
@@ -43,6 +49,6 @@ def check_outputs(arguments: Namespace) -> None:
             _check_writable(path)
     for pair in combinations(paths, 2):
         outputs = [path for path in pair if isinstance(path, Output)]
-        if outputs and _same(*pair):
+        if outputs and (_same(*pair) or _inside(*pair) or _inside(*pair[::-1])):
             other = "another output" if len(outputs) > 1 else "an input"
             raise FileExistsError(f"Writing '{outputs[0]}' would overwrite {other}.")

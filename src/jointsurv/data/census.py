@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jointsurv.data.assembly import DataOptions
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.columns import is_text, shown
+from jointsurv.data.options import DataOptions
 from jointsurv.data.shards import Shards
 from jointsurv.errors import DataError, counted, listing
 from jointsurv.spec import limits
@@ -72,24 +72,27 @@ def _count(cohort: Cohort) -> Census:
 
 
 def _first_ids(cohort: Cohort) -> str:
-    return listing(cohort.ids[np.sort(np.argsort(cohort.position)[:6])].sort_values())
+    return listing(cohort.ids[np.argsort(cohort.position)[:6]])
 
 
-def _check_status(spec: Specification, census: Census) -> None:
+def _check_status(spec: Specification, census: Census, ids: str) -> None:
     status, causes = shown(spec.outcome.status), sorted(census.events)
     limits.require(len(causes), limits.CAUSES, f"causes in '{status}'", DataError)
     if census.censored:
         return
-    if spec.censored is None and causes == ["1", "2"]:
+    held = f"'{status}' holds only {listing(causes)} for all {counted(census.subjects, 'subject')}"
+    if spec.censored is None and {"1", "2"} <= set(causes):
         raise DataError(
-            f"'{status}' holds only 1 and 2, for all {counted(census.subjects, 'subject')}. If 1 "
-            "means censored, as in R, pass censored=1. If both are causes, pass censored=0."
+            f"{held} (id {ids}). If 1 means censored, as in R's 1/2 coding, pass censored=1. If "
+            "each is a cause, pass censored=0."
         )
-    numeric = all(cause.lstrip("-").replace(".", "", 1).isdigit() for cause in causes)
-    if not numeric and (spec.censored is None or len(causes) > 1) and spec.censored != "":
+    # Numbered causes with no 0, or one named cause beside a named label, leave no doubt.
+    numbered = spec.censored_label == "0" and all(map(str.isdecimal, causes))
+    alone = spec.censored is not None and len(causes) == 1
+    if not (numbered or alone or spec.censored == ""):
         raise DataError(
-            f"'{status}' holds {listing(causes)}, and never the censoring label "
-            f"'{spec.censored_label}'. Name it with censored=, or pass censored=\"\" if no one is."
+            f"{held} (id {ids}), and never the censoring label '{spec.censored_label}'. Name that "
+            'with censored=, or pass censored="" if no one is censored.'
         )
 
 
@@ -100,7 +103,7 @@ def _follows_time(cohort: Cohort, name: str) -> bool:
         return False
     within = np.diff(visits.subject) == 0
     steps = np.diff(visits.covariates[name])[within]
-    if np.mean(steps != 0) < 0.9 or len(steps) < 20:
+    if len(steps) < 20 or np.mean(steps != 0) < 0.9:
         return False
     time = (visits.time - visits.time.mean()) / (visits.time.std() or 1)
     powers = np.diff(np.vander(time, 5)[:, :-1], axis=0)[within]
@@ -111,11 +114,12 @@ def _follows_time(cohort: Cohort, name: str) -> bool:
 def take_census(spec: Specification, shards: Shards[Cohort], options: DataOptions) -> Census:
     """Count the cohort, and refuse it if it looks miscoded as a whole."""
     census = reduce(Census.__add__, shards.map(_count))
-    _check_status(spec, census)
+    ids = shards.first(_first_ids)
+    _check_status(spec, census, ids)
     if 0 < census.visits == census.visits_before_entry and not options.allow_early_visits:
         raise DataError(
             f"'{spec.time}' is before '{shown(spec.outcome.entry or 'origin')}' in all "
-            f"{counted(census.visits, 'visit')} (id {shards.first(_first_ids)}). Visit times must "
+            f"{counted(census.visits, 'visit')} (id {ids}). Visit times must "
             "be on the clock of entry and exit. If they are, pass allow_early_visits=True."
         )
     for name in spec.hazard_covariates:
@@ -123,6 +127,7 @@ def take_census(spec: Specification, shards: Shards[Cohort], options: DataOption
             raise DataError(
                 f"'{name}' moves with '{spec.time}' from visit to visit, and the hazard needs it "
                 f"between visits. Write it in the formula as a function of '{spec.time}', such as "
-                f"I({spec.time}**2) or I(age_at_origin + {spec.time})."
+                f"I({spec.time}**2) or I(age_at_origin + {spec.time}). If it really moves in "
+                "steps, give it in (start, stop] rows of the subjects table."
             )
     return census

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats, Mask
+from jointsurv.arrays import Floats, Ints, Mask
 from jointsurv.data.tables import Table, Values
-from jointsurv.errors import DataError, listing, refusal
+from jointsurv.errors import DataError, ModelError, listing, refusal
 from jointsurv.spec import expressions
-from jointsurv.spec.model import DAYS_IN, Specification
+from jointsurv.spec.model import DAYS_IN, Specification, label
+
+_FOR_DATES = 'For dates, name a column as the origin, and a unit: origin="birth" time_unit="years".'
 
 
 def is_text(values: Values) -> bool:
@@ -21,6 +23,19 @@ def _is_date(values: Values) -> bool:
     return bool(values.dtype.kind == "M")
 
 
+def _level_numbers(text: pd.Categorical) -> Floats:
+    """Each level as a number, or NaN if it is not a finite one."""
+    levels = np.array([label(level) for level in text.categories], dtype=object)
+    numbers = np.asarray(pd.to_numeric(levels, errors="coerce"), dtype=float)
+    finite = np.isfinite(numbers)
+    numbers[finite], numbers[~finite] = levels[finite].astype(float), np.nan  # Correctly rounded.
+    return numbers
+
+
+def _examples(text: pd.Categorical, rows: Mask) -> str:
+    return listing(repr(str(level)) for level in text[rows].unique())
+
+
 class Columns:
     """A table whose rows belong to subjects, so that refusals can name them."""
 
@@ -29,7 +44,7 @@ class Columns:
 
     @cached_property
     def ids(self) -> "pd.Index[Any]":
-        return self.table.labels(self.spec.id_column)
+        return self.table.ids(self.spec.id_column)
 
     def refuse(self, bad: Mask, problem: str, remedy: str = "") -> None:
         if bad.any():
@@ -41,73 +56,110 @@ class Columns:
             self.refuse(np.isinf(values), f"'{name}' is infinite")
         return values
 
-    def _from_text(self, name: str, text: pd.Categorical) -> Floats:
-        numbers = pd.to_numeric(np.asarray(text.categories, dtype=object), errors="coerce")
-        values = np.append(numbers.astype(float), np.nan)[text.codes]
-        bad = ~np.isfinite(values) & (text.codes >= 0)
-        self.refuse(bad, f"'{name}' must be a number but holds {listing(text[bad].unique())}")
+    def as_numbers(self, name: str, values: Values, remedy: str = "") -> Floats:
+        """Values that must be numbers or missing. Text that spells a number will do."""
+        if is_text(values):
+            numbers = np.append(_level_numbers(values), np.nan)[values.codes]
+            bad = np.isnan(numbers) & (values.codes >= 0)
+            self.refuse(bad, f"'{name}' must be a number but is {_examples(values, bad)}", remedy)
+            return np.asarray(numbers)
+        if values.dtype.kind != "f":
+            raise DataError(f"'{name}' must be a number, not a date or a duration.")
         return np.asarray(values)
 
     def value(self, text: str) -> Values:
         """An expression's value in each row. It is missing wherever one of its columns is."""
-        if (name := expressions.dotted_name(expressions.parse(text))) is not None:
+        if (name := shown(text)) in expressions.variables(text):
             return self[name]
         inputs = {name: self[name] for name in expressions.variables(text)}
-        if not expressions.has_text(text):
-            inputs = {n: self._from_text(n, v) if is_text(v) else v for n, v in inputs.items()}
-        values = np.broadcast_to(expressions.evaluate(text, inputs.__getitem__), len(self.table))
-        if values.dtype.kind != "f":
+        for name in expressions.numeric_variables(text):
+            if is_text(inputs[name]):
+                inputs[name] = self.as_numbers(name, inputs[name])
+        values = expressions.evaluate(text, inputs.__getitem__)
+        if is_text(values):
             return values
+        if isinstance(values, list) or np.ndim(values) > 1:
+            raise ModelError(f"'{text}' must give one value for each row.")
+        values = np.broadcast_to(values, len(self.table))
         missing = np.zeros(len(values), dtype=bool)
         for column in inputs.values():
             missing |= pd.isna(column)
+        if values.dtype.kind in "OU":
+            return pd.Categorical(np.where(missing, np.array(None), values))
+        if values.dtype.kind in "mM":
+            return values
         self.refuse(~np.isfinite(values) & ~missing, f"'{text}' is not a finite number")
         return np.where(missing, np.nan, values)
 
     def numbers(self, text: str) -> Floats:
         """An expression's value, which must be a number or missing."""
-        values = self.value(text)
-        if is_text(values):
-            return self._from_text(shown(text), values)
-        if values.dtype.kind != "f":
-            raise DataError(f"'{shown(text)}' must be a number, not a date or a duration.")
-        return np.asarray(values)
+        return self.as_numbers(shown(text), self.value(text))
 
     def dates_or_numbers(self, text: str) -> Values:
+        """An expression's value as dates or numbers, with durations in the model's unit."""
         values = self.value(text)
         if not is_text(values):
-            return values
-        if self.spec.time_unit is None:
-            return self._from_text(shown(text), values)
+            return self._in_units(text, values)
+        if self.spec.time_unit is None or np.isfinite(_level_numbers(values)).mean() > 0.5:
+            looks_dated = any(sum(map(str(v).count, "-/.")) == 2 for v in values.categories[:5])
+            return self.as_numbers(shown(text), values, _FOR_DATES * looks_dated)
         # Any other way to write a date leaves the order of day and month in doubt.
-        parsed = pd.to_datetime(values.categories, format="ISO8601", errors="coerce", utc=True)
-        dates = np.append(parsed.tz_localize(None).to_numpy("M8[us]"), np.datetime64("NaT"))
+        levels = values.categories.astype(str)
+        parsed = pd.to_datetime(levels, format="ISO8601", errors="coerce", utc=True)
+        dates = np.append(parsed.tz_localize(None).to_numpy("M8[us]"), np.datetime64("NaT", "us"))
         bad = np.isnat(dates[values.codes]) & (values.codes >= 0)
         self.refuse(
-            bad, f"'{shown(text)}' is not a date like 2020-12-31, but {listing(values[bad])},"
+            bad,
+            f"'{shown(text)}' must be a date like 2020-12-31 but is {_examples(values, bad)}",
+            'Convert it, or read its file with a format such as date_format="%d/%m/%Y".',
         )
         return dates[values.codes]
+
+    def _in_units(self, text: str, values: Values) -> Values:
+        if values.dtype.kind != "m":
+            return values
+        if self.spec.time_unit is None:
+            raise DataError(f"'{shown(text)}' needs a unit, such as time_unit=\"years\".")
+        return values / np.timedelta64(1, "D") / DAYS_IN[self.spec.time_unit]
 
     def times(self, text: str, origins: Values | None) -> Floats:
         """A time in each row, measured from that row's own origin if there is one."""
         values = self.dates_or_numbers(text)
+        if pd.isna(values).all():  # A column with no values has no type to go by.
+            return np.full(len(values), np.nan)
         if _is_date(values) != (origins is not None and _is_date(origins)):
             raise DataError(
-                f"'{shown(text)}' and the origin must both be dates or both be numbers. For dates, "
-                'name a column as the origin, and a unit: origin="birth", time_unit="years".'
+                f"'{shown(text)}' and the origin must both be dates or both be numbers. "
+                + _FOR_DATES
             )
-        if origins is not None:
-            values = values - origins
-        if values.dtype.kind == "f":
-            return np.asarray(values)
-        if self.spec.time_unit is None:
-            raise DataError(f"'{shown(text)}' needs a unit, such as time_unit=\"years\".")
-        return np.asarray(values / np.timedelta64(1, "D") / DAYS_IN[self.spec.time_unit])
+        return np.asarray(values if origins is None else self._in_units(text, values - origins))
+
+    def statuses(self, text: str) -> tuple[Ints, list[str]]:
+        """Each row's place among the statuses, or -1 where it is missing, and their labels."""
+        values = self.value(text)
+        if values.dtype.kind in "mM":
+            raise DataError(f"The status '{shown(text)}' is a date or a duration.")
+        codes, found = pd.factorize(values, sort=True)
+        labels = [label(value) for value in found]
+        if is_text(values) and not values.ordered:
+            numbers = _level_numbers(values)[found.codes]
+            labels = [a if np.isnan(b) else label(b) for a, b in zip(labels, numbers, strict=True)]
+            known = np.isin(labels, [self.spec.censored_label, *self.spec.named_causes])
+            if np.any(~np.isnan(numbers) & ~known):
+                stray = np.append(np.isnan(numbers) & ~known, False)[codes]
+                self.refuse(
+                    stray,
+                    f"'{shown(text)}' is a number for some causes but {_examples(values, stray)}",
+                    "Correct it, or make the column categorical if each of these is a cause.",
+                )
+        return np.asarray(codes), labels
 
     def covariate(self, name: str) -> Values:
         values = self[name]
         if values.dtype.kind in "Mm":
             raise DataError(f"The covariate '{name}' is a date or duration. Make it a number.")
+        if is_text(values) and not values.ordered and name in self.spec.numeric_covariates:
+            return self.as_numbers(name, values)
         return values
 
 

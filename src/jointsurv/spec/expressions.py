@@ -10,6 +10,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -93,17 +94,29 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 _CONSTANTS = {"np.pi": np.pi, "np.e": np.e, "np.inf": np.inf}
 _DEEPEST = 100
+NAMES_HINT = "A column whose name is not a plain word goes in `backticks`."
+_BASES = TRANSFORMS.keys() - {"scale", "center", "standardize"}
+QUOTED = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+_WORD = re.compile(rf"{QUOTED.pattern}|(?<![\w.])[^\W\d][\w.]*")
+_RESERVED = {"True", "False", "None", "in"}
+
+
+def _as_python(found: re.Match[str]) -> str:
+    """A name in backticks is a column, as is one that Python cannot spell: `from`, or x.1."""
+    word = found[0]
+    if word[0] in "`'\"":
+        return column(word[1:-1]) if word[0] == "`" else word
+    is_python = all(p.isidentifier() and not iskeyword(p) for p in word.split("."))
+    return word if is_python or word in _RESERVED else column(word)
 
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> ast.expr:
-    """The syntax tree. A name in backticks is a column."""
+    """The syntax tree."""
     try:
-        tree = ast.parse(
-            re.sub("`([^`]*)`", lambda name: column(name[1]), text).strip(), "", "eval"
-        )
+        tree = ast.parse(_WORD.sub(_as_python, " ".join(text.splitlines())).strip(), "", "eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise ModelError(f"Cannot read the expression '{text}'.") from None
+        raise ModelError(f"Cannot read the expression '{text}'. {NAMES_HINT}") from None
     level: list[ast.AST] = [tree]
     for _ in range(_DEEPEST):
         level = [child for node in level for child in ast.iter_child_nodes(node)]
@@ -175,18 +188,31 @@ def _names(node: ast.expr) -> tuple[str, ...]:
 @lru_cache(maxsize=4096)
 def variables(text: str) -> tuple[str, ...]:
     """The columns that an expression reads. Raises ModelError if it is not allowed."""
+    for node in _walk(parse(text)):
+        if function_name(node) in TRANSFORMS:
+            inner = (part for operand in _operands(node) for part in _walk(operand))
+            if any(function_name(part) in _BASES for part in inner):
+                raise ModelError(f"'{text}' transforms a spline or polynomial's several columns.")
     return _names(parse(text))
+
+
+def numeric_variables(text: str) -> list[str]:
+    """The columns that an expression does arithmetic on, or compares with a number."""
+    found = []
+    for node in _walk(parse(text)):
+        operands = _operands(node)
+        if isinstance(node, ast.Compare):
+            constants = [p.value for o in operands for p in _walk(o) if isinstance(p, ast.Constant)]
+            if not constants or any(isinstance(value, str) for value in constants):
+                continue
+        if function_name(node) != "I":
+            found += map(dotted_name, operands[:1] if function_name(node) == "where" else operands)
+    return [name for name in variables(text) if name in found]
 
 
 def learns(text: str) -> bool:
     """Whether an expression has a transform that learns from the data."""
     return any(function_name(node) in TRANSFORMS for node in _walk(parse(text)))
-
-
-def has_text(text: str) -> bool:
-    """Whether an expression holds quoted text, to compare a column with."""
-    nodes = _walk(parse(text))
-    return any(isinstance(node, ast.Constant) and isinstance(node.value, str) for node in nodes)
 
 
 def _value(node: ast.expr, lookup: Lookup) -> Any:

@@ -6,14 +6,11 @@ from dataclasses import dataclass
 from math import prod
 
 from formulaic import SimpleFormula
-from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 
 from jointsurv.errors import ModelError
 from jointsurv.spec import expressions, limits
 from jointsurv.spec.associations import ASSOCIATIONS, Association
-
-_QUOTED = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'""")
 
 
 @dataclass(frozen=True)
@@ -50,14 +47,14 @@ class RightSide:
         return [factor.link for term in self.terms for factor in term if factor.link]
 
     @property
-    def variables(self) -> list[str]:
-        """The columns that its terms read, offsets aside."""
+    def expressions(self) -> list[str]:
+        """What its terms compute from columns, offsets aside."""
         factors = (f for term in (*self.terms, *self.random, self.strata) for f in term)
-        return [name for f in factors if not f.link for name in expressions.variables(f.expression)]
+        return [factor.expression for factor in factors if not factor.link]
 
 
 def _masked(text: str) -> str:
-    return _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), text)
+    return expressions.QUOTED.sub(lambda quoted: "_" * len(quoted[0]), text)
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -101,6 +98,7 @@ def _most_terms(text: str, depth: int = 0) -> int:
         if len(parts) == 1:
             continue
         counts = [_most_terms(part, depth) for part in parts]
+        limits.require(max(counts), limits.FORMULA_TERMS, "terms in a formula")
         if separator == "^":
             power = prod(int(digits[:3]) for digits in re.findall(r"\d+", " ".join(parts[1:])))
             limits.require(power, 10, "factors in a power of terms")
@@ -108,7 +106,7 @@ def _most_terms(text: str, depth: int = 0) -> int:
         if separator == "*":
             return prod(count + 1 for count in counts) - 1
         return prod(counts) if separator == ":" else sum(counts)
-    return _most_terms(text[1:-1], depth + 1) if text.startswith("(") else 1
+    return _most_terms(text[1:-1], depth + 1) if text.startswith(("(", "[")) else 1
 
 
 def _factor(label: str, is_column: bool) -> Factor:
@@ -130,15 +128,10 @@ def _terms(text: str) -> list[Term]:
     try:
         parsed = DefaultFormulaParser(feature_flags=set()).get_terms(text)
         terms = SimpleFormula(parsed.root)
-    except (
-        FormulaicError,
-        SyntaxError,
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-    ) as error:
+    except Exception as error:  # Bad syntax reaches many of Python's own errors in formulaic.
         reason = str(error).partition("\n")[0]
+        if isinstance(error, SyntaxError):
+            reason = f"{error.msg}. {expressions.NAMES_HINT}"
         raise ModelError(f"Cannot read the formula '{text}': {reason}") from None
     if any(f.eval_method.value == "literal" and f.expr != "1" for t in terms for f in t.factors):
         raise ModelError(f"'{text}' multiplies a term by a number. Write that inside I().")
@@ -210,6 +203,10 @@ class Outcome:
     entry: str | None
     exit: str
     status: str
+
+    @property
+    def expressions(self) -> list[str]:
+        return [text for text in (self.entry, self.exit, self.status) if text]
 
 
 def outcome(text: str) -> Outcome:

@@ -7,6 +7,7 @@ FORMULA_TERMS = 1_000
 BASIS_COLUMNS = 100
 CAUSES = 30
 LEVELS = 1_000
+MARKERS = 100
 MASS_POINTS = 50
 PARAMETERS = 2_000
 RANDOM_EFFECTS = 60
@@ -17,4 +18,5 @@ ROWS_A_SUBJECT = 50_000
 def require(count: float, limit: int, what: str, error: type[ValueError] = ModelError) -> None:
     """Refuse a count past its limit."""
     if count > limit:
-        raise error(f"Too many {what}: {count:,.0f}, and the limit is {limit:,}.")
+        shown = f"{count:,.0f}" if count < 1e15 else "over 10^15"
+        raise error(f"Too many {what}: {shown}, and the limit is {limit:,}.")

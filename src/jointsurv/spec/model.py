@@ -1,10 +1,12 @@
 """A model's description: checked and parsed, with no data."""
 
 import copy
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -51,6 +53,10 @@ def _choose(value: Any, options: Any, name: str) -> None:
         raise ModelError(f"Unknown {name} {value!r}. Choose from {', '.join(options)}.")
 
 
+def _is_finite(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= sys.float_info.max
+
+
 def _by_cause(setting: T | Mapping[Any, T]) -> dict[str | None, T]:
     """A setting by cause. The key None stands for every cause."""
     if isinstance(setting, Mapping):
@@ -95,8 +101,15 @@ class Specification:
         _choose(self.covariance, COVARIANCES, "covariance")
         if self.time_unit is not None:
             _choose(self.time_unit, DAYS_IN, "time_unit")
-        if not isinstance(self.origin, str | int | float) or not np.isfinite(self.clock_origin):
-            raise ModelError("origin must be a finite number or the name of a column.")
+        if not (isinstance(self.origin, str) or _is_finite(self.origin)):
+            raise ModelError(
+                "origin must be a finite number or the name of a column. For a date, put it in a "
+                "column."
+            )
+        if not isinstance(self.id, str | None):
+            raise ModelError("id must be the name of the subject id column.")
+        if not isinstance(self.censored, str | int | float | None):
+            raise ModelError("censored must be one status: a number or text.")
         self._check_baselines()
         self._check_formulas()
         self._check_mass_points()
@@ -114,6 +127,7 @@ class Specification:
         if not isinstance(given, list | dict):
             raise ModelError("markers must be a formula, a list of them, or {name: formula}.")
         named = given.items() if isinstance(given, dict) else [(None, text) for text in given]
+        limits.require(len(given), limits.MARKERS, "markers")
         markers = []
         for name, text in named:
             response, column = formula.response(text)
@@ -139,8 +153,7 @@ class Specification:
 
     @cached_property
     def id_column(self) -> str:
-        rights = [*(marker.right for marker in self.parsed_markers), *self.hazards.values()]
-        names = {name for name in (self.id, *(right.group for right in rights)) if name}
+        names = {name for name in (self.id, *(right.group for right in self._rights)) if name}
         if len(names) > 1:
             raise ModelError(f"Formulas must name one subject id, not {listing(sorted(names))}.")
         return names.pop() if names else "id"
@@ -190,18 +203,31 @@ class Specification:
         rights = [marker.right for marker in self.parsed_markers]
         return self._covariates(rights, [offset for right in rights for offset in right.offsets])
 
+    @property
+    def covariates(self) -> list[str]:
+        return list(dict.fromkeys(self.marker_covariates + self.hazard_covariates))
+
+    @cached_property
+    def numeric_covariates(self) -> set[str]:
+        """Those that a formula does arithmetic on."""
+        texts = [text for right in self._rights for text in (*right.expressions, *right.offsets)]
+        return {name for text in texts for name in expressions.numeric_variables(text)}
+
+    @property
+    def _rights(self) -> list[formula.RightSide]:
+        return [*(marker.right for marker in self.parsed_markers), *self.hazards.values()]
+
     @cached_property
     def columns(self) -> list[str]:
         """Every column that the model reads, from either table."""
-        outcome = filter(None, (self.outcome.entry, self.outcome.exit, self.outcome.status))
-        names = [self.id_column, self.time, *self.marker_covariates, *self.hazard_covariates]
-        names += [name for text in outcome for name in expressions.variables(text)]
+        names = [self.id_column, self.time, *self.covariates]
+        names += [name for text in self.outcome.expressions for name in expressions.variables(text)]
         names += [name for marker in self.parsed_markers for name in marker.measurement_variables]
         return list(dict.fromkeys([*names, self.origin] if isinstance(self.origin, str) else names))
 
     def _covariates(self, rights: list[formula.RightSide], offsets: list[str]) -> list[str]:
-        names = [name for right in rights for name in right.variables]
-        names += [name for offset in offsets for name in expressions.variables(offset)]
+        texts = [*(text for right in rights for text in right.expressions), *offsets]
+        names = [name for text in texts for name in expressions.variables(text)]
         return [name for name in dict.fromkeys(names) if name != self.time]
 
     def _check_baselines(self) -> None:
@@ -210,18 +236,17 @@ class Specification:
         for cause, given in _by_cause(self.knots).items():
             if given is None:
                 continue
-            if not all(
-                isinstance(k, int | float) for k in (given if isinstance(given, list) else [given])
-            ):
-                raise ModelError("knots must be numbers.")
+            if not all(map(_is_finite, given if isinstance(given, list) else [given])):
+                raise ModelError("knots must be finite numbers.")
             kind, knots = self.baseline_of(cause)
-            if not (np.all(np.diff([0, *(knots or ())]) > 0) and np.isfinite(given).all()):
-                raise ModelError("knots must be finite, rising, and after the origin.")
+            if not all(a < b for a, b in pairwise([0, *(knots or ())])):
+                raise ModelError("knots must be rising, and after the origin.")
             limits.require(np.size(given), limits.BASIS_COLUMNS - 2, "knots")
             if not BASELINES[kind].takes_knots:
                 raise ModelError(f"The {kind} baseline takes no knots.")
 
     def _check_formulas(self) -> None:
+        limits.require(len(self.named_causes), limits.CAUSES, "causes")
         names = [marker.name for marker in self.parsed_markers]
         for name, count in Counter([*names, "random"]).items():
             if count > 1:
@@ -229,7 +254,8 @@ class Specification:
         used = [link.marker for right in self.hazards.values() for link in right.links]
         for name in [*used, *(self.family if isinstance(self.family, Mapping) else ())]:
             if name not in names:
-                raise ModelError(f"'{name}' is not a marker. The markers are: {listing(names)}.")
+                known = f"The markers are: {listing(names)}" if names else "The model has none"
+                raise ModelError(f"'{name}' is not a marker. {known}.")
         for marker in self.parsed_markers:
             if marker.right.links or marker.right.strata:
                 raise ModelError("Association terms and strata() belong in the event formula.")
@@ -245,7 +271,6 @@ class Specification:
                 )
         effects = sum(len(marker.right.random) for marker in self.parsed_markers)
         limits.require(effects, limits.RANDOM_EFFECTS, "random effects")
-        limits.require(len(self.named_causes), limits.CAUSES, "causes")
         _ = self.columns  # Finding them refuses any expression that is not allowed.
 
     @property
@@ -263,7 +288,7 @@ class Specification:
             lengths = {len(v) if isinstance(v, list) else 0 for v in given.values()}
             valid = given.keys() <= {"points", "probabilities"} and len(lengths) == 1
         else:
-            valid = isinstance(given, int)
+            valid = type(given) is int
         if not valid or self.n_mass_points < 1:
             raise ModelError(
                 'mass_points must be a count, or {"points": [...], "probabilities": [...]} with '

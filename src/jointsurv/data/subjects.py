@@ -1,0 +1,201 @@
+"""Reading each subject's times, outcome and covariates, and marking who is left out."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.arrays import Floats, Ints, Mask, offsets_of
+from jointsurv.data import _marshal
+from jointsurv.data.cohort import CENSORED
+from jointsurv.data.columns import Columns, shown
+from jointsurv.data.options import DataOptions
+from jointsurv.data.tables import Values, comparable
+from jointsurv.errors import DataError, refusal
+from jointsurv.spec import expressions, limits
+
+# Times this close, relative to their size, differ only by how they were stored: Stata keeps
+# numbers in single precision by default.
+_ROUNDING = float(np.finfo(np.float32).eps)
+
+
+def later(first: Floats, second: Floats) -> Mask:
+    """Where the first time is after the second by more than rounding."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(first - second > _ROUNDING * np.abs(second))
+
+
+def changes(offsets: Ints, values: Values) -> Mask:
+    """The rows that differ from the same subject's row before."""
+    plain = comparable(values)
+    changed = np.ones(len(plain), dtype=bool)
+    changed[1:] = plain[1:] != plain[:-1]
+    changed[offsets[:-1][offsets[:-1] < len(plain)]] = False
+    return changed
+
+
+class Subjects:
+    """The subjects of a table, in order of appearance.
+
+    `is_long` says that its rows are visits, each of which repeats its subject's outcome. Without
+    `outcomes`, as for prediction, no exit or status is read and nothing can be dropped.
+    """
+
+    def __init__(
+        self, columns: Columns, options: DataOptions, is_long: bool, outcomes: bool
+    ) -> None:
+        self.columns, self.spec, self.options = columns, columns.spec, options
+        self.is_long, self.outcomes = is_long, outcomes
+        if not len(columns.table):
+            raise DataError(f"The {columns.table.name} table has no rows.")
+        self.row_subject, ids = columns.ids.factorize()
+        self.ids: pd.Index[Any] = ids.rename(self.spec.id_column)
+        self.first_row = np.empty(len(ids), dtype=np.int64)
+        self.first_row[self.row_subject[::-1]] = np.arange(len(columns.table))[::-1]
+        self.keep = np.ones(len(ids), dtype=bool)
+        self.dropped: Counter[str] = Counter()
+        self.origins: Values | None = None  # By subject, if a column holds them.
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def remedy(self, reason: str) -> str:
+        return f'To leave them out, pass drop="{reason}".' if self.outcomes else ""
+
+    def exclude(self, subjects: Ints, problem: str, reason: str) -> None:
+        """Drop the subjects if the user asked to, and refuse them if not."""
+        subjects = np.unique(subjects[self.keep[subjects]])
+        if len(subjects) and reason not in self.options.drop:
+            raise refusal(problem, self.ids[subjects], remedy=self.remedy(reason))
+        self.keep[subjects] = False
+        self.dropped[f"subjects ({reason})"] += len(subjects)
+
+    def _require(self, name: str, values: Values, reason: str) -> Values:
+        self.exclude(self.row_subject[pd.isna(values)], f"'{name}' is missing", reason)
+        return values
+
+    def _by_subject(self, name: str, values: Values, reason: str = "missing_covariates") -> Values:
+        """A column that must not change between a subject's rows."""
+        first = self._require(name, values, reason)[self.first_row]
+        differs = np.asarray(values != first[self.row_subject]) & self.keep[self.row_subject]
+        if differs.any():
+            ids = self.ids[np.unique(self.row_subject[differs])]
+            raise refusal(f"'{name}' differs between rows", ids)
+        return first
+
+    def read_times(self) -> tuple[Floats, Floats]:
+        """Each row's start and stop, on the user's clock."""
+        spec, outcome, count = self.spec, self.spec.outcome, len(self.row_subject)
+        origins, origin = None, 0.0
+        if isinstance(spec.origin, str):
+            origins = self.columns.dates_or_numbers(expressions.column(spec.origin))
+            self.origins = self._by_subject(spec.origin, origins, "missing_times")
+        else:
+            origin = float(spec.origin)
+
+        def read(text: str) -> Floats:
+            times = self.columns.times(text, origins)
+            return np.asarray(self._require(shown(text), times, "missing_times"))
+
+        start, stop = np.full(count, origin), np.full(count, np.inf)
+        needs_entry = self.outcomes or spec.entry_handling in ("source", "reset")
+        has_periods = count > len(self) and not self.is_long
+        if outcome.entry and (needs_entry or has_periods):
+            start = read(outcome.entry)
+            self.exclude(
+                self.row_subject[later(np.array(origin), start)],
+                f"'{shown(outcome.entry)}' is before the origin ({spec.origin}; see origin=)",
+                "entry_before_origin",
+            )
+            start = np.maximum(start, origin)
+        if self.outcomes:
+            stop = read(outcome.exit)
+            entry = f"'{shown(outcome.entry)}'" if outcome.entry else "the origin"
+            self.exclude(
+                self.row_subject[stop <= start],
+                f"'{shown(outcome.exit)}' is not after {entry}",
+                "exit_not_after_entry",
+            )
+        return start, stop
+
+    def read_status(self) -> tuple[Ints, tuple[str, ...]]:
+        """Each row's place among the causes, and their labels."""
+        if not self.outcomes:
+            return np.full(len(self.row_subject), CENSORED), ()
+        text = self.spec.outcome.status
+        codes, labels = self.columns.statuses(text)
+        self.exclude(self.row_subject[codes < 0], f"'{shown(text)}' is missing", "missing_times")
+        causes = tuple(name for name in dict.fromkeys(labels) if name != self.spec.censored_label)
+        limits.require(len(causes), limits.CAUSES, f"causes in '{shown(text)}'", DataError)
+        places = [causes.index(name) if name in causes else CENSORED for name in labels]
+        return np.array([*places, CENSORED])[codes], causes
+
+    def read_periods(self, start: Floats, stop: Floats, cause: Ints) -> tuple[Ints, Ints]:
+        """The offsets and rows of each subject's (start, stop] rows, in order."""
+        most = np.bincount(self.row_subject).max()
+        limits.require(most, limits.ROWS_A_SUBJECT, "rows for one subject", DataError)
+        offsets, rows = _marshal.group_rows(self.row_subject, start, len(self))
+        if len(rows) == len(self):
+            return offsets, rows
+        if self.is_long:
+            fresh = np.any([changes(offsets, v[rows]) for v in (start, stop, cause)], axis=0)
+            fresh[offsets[:-1]] = True
+            rows = rows[fresh]
+            offsets = offsets_of(self.row_subject[rows], len(self))
+        before, after = rows[:-1], rows[1:]
+        subject = self.row_subject[after]
+        follows = (subject == self.row_subject[before]) & self.keep[subject]
+        overlap = start[before] == start[after]
+        if self.outcomes:
+            overlap |= later(stop[before], start[after])
+        repeated = f"'{self.spec.id_column}' is repeated, in rows whose times overlap,"
+        remedy = "Give one row a subject, or (start, stop] rows that meet end to end."
+        if self.is_long:
+            outcome = ", ".join(f"'{shown(text)}'" for text in self.spec.outcome.expressions)
+            repeated = f"The outcome ({outcome}) differs between rows"
+            remedy = "In one long table, each row repeats its subject's outcome."
+        for bad, problem in (
+            (overlap, repeated),
+            (later(start[after], stop[before]), "There is a gap between (start, stop] rows"),
+            (cause[before] != CENSORED, "An event is followed by further rows"),
+        ):
+            if np.any(bad & follows):
+                raise refusal(problem, self.ids[np.unique(subject[bad & follows])], remedy=remedy)
+        return offsets, rows
+
+    def holds(self, name: str) -> bool:
+        """Whether a covariate is read from here, and not from the visits."""
+        return not self.is_long and name in self.columns.table
+
+    def read_covariates(
+        self, offsets: Ints, rows: Ints
+    ) -> tuple[dict[str, Values], dict[str, Values]]:
+        """The constant ones by subject, and those that change, by period."""
+        constant, changing = {}, {}
+        for name in filter(self.holds, self.spec.covariates):
+            values = self._require(name, self.columns.covariate(name), "missing_covariates")
+            kept = self.keep[self.row_subject[rows]]
+            if len(rows) > len(self) and np.any(changes(offsets, values[rows]) & kept):
+                changing[name] = values[rows]
+            else:
+                constant[name] = values[self.first_row]
+        return constant, changing
+
+    def read_weights(self) -> Floats | None:
+        if not (name := self.options.weights):
+            return None
+        given = self.columns.numbers(expressions.column(name))
+        self.columns.refuse(given < 0, f"The weight '{name}' is negative")
+        weights = self._by_subject(name, given)
+        self.dropped["subjects (zero weight)"] += int(np.sum(self.keep & (weights == 0)))
+        self.keep &= weights != 0
+        return np.asarray(weights)
+
+    def read_clusters(self) -> "pd.Index[Any] | None":
+        if not (name := self.options.cluster):
+            return None
+        labels = self.columns.table.labels(name)
+        codes = labels.factorize()[0]
+        self._by_subject(name, np.where(codes < 0, np.nan, codes))
+        return labels[self.first_row]

@@ -1,0 +1,165 @@
+"""Reading the visits: whose they are, their markers and covariates, and which are left out."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.arrays import Floats, Ints, Mask
+from jointsurv.data import _marshal
+from jointsurv.data.cohort import Rows, take
+from jointsurv.data.columns import Columns, is_text, shown
+from jointsurv.data.subjects import Subjects, changes, later
+from jointsurv.data.tables import Values, places_among
+from jointsurv.errors import DataError, listing, refusal
+from jointsurv.spec import expressions, limits
+from jointsurv.spec.model import Marker, label
+
+
+def _differ(here: Values, there: Values) -> Mask:
+    if not (is_text(here) or is_text(there)):
+        return ~np.isclose(here, there, rtol=1e-6, atol=0)
+    sides = (pd.Categorical(values) for values in (here, there))
+    first, second = (
+        np.array([*map(label, s.categories), ""], dtype=object)[s.codes] for s in sides
+    )
+    return np.asarray(first != second)
+
+
+class Visits:
+    """`covariates` starts as the subjects' constant ones, and gains those that visits supply."""
+
+    def __init__(self, columns: Columns, subjects: Subjects, covariates: dict[str, Values]) -> None:
+        self.columns, self.subjects, self.spec = columns, subjects, columns.spec
+        self.covariates = covariates
+        self.levels: dict[str, list[Any]] = {}
+        self.subject = (
+            subjects.row_subject if subjects.is_long else places_among(subjects.ids, columns.ids)
+        )
+        self.keep = (self.subject < 0) | subjects.keep[self.subject]
+        problem = f"'{self.spec.id_column}' is not in the subjects table"
+        if len({ids.dtype.kind in "iuf" for ids in (columns.ids, subjects.ids)}) > 1:
+            problem += " (one table has numbers there and the other text, such as 007)"
+        self._exclude(self.subject < 0, problem, "unknown_ids")
+
+    def _exclude(self, bad: Mask, problem: str, reason: str) -> None:
+        bad = bad & self.keep
+        if reason not in self.subjects.options.drop:
+            self.columns.refuse(bad, problem, self.subjects.remedy(reason))
+        self.keep &= ~bad
+        self.subjects.dropped[f"visits ({reason})"] += int(bad.sum())
+
+    def _marker(self, marker: Marker) -> Floats:
+        columns, family = self.columns, marker.family
+        values = columns.value(marker.response)
+        if (
+            family.has_levels
+            and is_text(values)
+            and columns.table.is_ordered(shown(marker.response))
+        ):
+            self.levels[marker.name] = values.categories.tolist()
+            return np.where(values.codes < 0, np.nan, values.codes)
+        remedy = {
+            "binomial": f"Code it as 0 and 1, or compare it with a level: I({marker.name} == 'yes').",
+            "ordinal": "Code it as whole numbers, or as an ordered categorical.",
+        }
+        y = columns.as_numbers(shown(marker.response), values, remedy.get(family.name, ""))
+        problem = f"The {family.name} marker '{marker.name}' is not {family.support}"
+        columns.refuse(~family.supports(y) & ~np.isnan(y) & self.keep, problem)
+        return y
+
+    def _times(self, has_value: Mask, exit: Floats) -> Floats:
+        spec, origins = self.spec, self.subjects.origins
+        if not (spec.parsed_markers or spec.time in self.columns.table):
+            return np.full(len(has_value), np.nan)
+        time = self.columns.times(
+            expressions.column(spec.time), None if origins is None else origins[self.subject]
+        )
+        self._exclude(np.isnan(time) & has_value, f"'{spec.time}' is missing", "missing_times")
+        late = later(time, exit[self.subject])
+        problem = f"'{spec.time}' is after '{shown(spec.outcome.exit)}'"
+        self._exclude(late & has_value, problem, "visits_after_exit")
+        return time
+
+    def _limits(self) -> list[dict[str, Floats]]:
+        """The lower and the upper detection limits, by marker."""
+        lower, upper = (
+            {
+                marker.name: self.columns.numbers(text)
+                for marker in self.spec.parsed_markers
+                if (text := getattr(marker.family, side))
+            }
+            for side in ("lower", "upper")
+        )
+        for name in lower.keys() & upper.keys():
+            problem = f"The limits of '{name}' are out of order"
+            self.columns.refuse((lower[name] >= upper[name]) & self.keep, problem)
+        return [lower, upper]
+
+    def _check_agreement(self) -> None:
+        """A marker's covariate that both tables hold could mean either, unless they agree."""
+        for name in self.spec.marker_covariates:
+            if name in self.covariates and name in self.columns.table:
+                here = self.columns.covariate(name)
+                self.columns.refuse(
+                    _differ(here, self.covariates[name][self.subject]) & ~pd.isna(here) & self.keep,
+                    f"'{name}' differs between the two tables",
+                    "Rename or remove the one that the formula does not mean.",
+                )
+
+    def _settle(self, offsets: Ints, time: Floats, name: str, values: Values) -> bool:
+        """Whether a covariate is constant within subjects, in which case it is stored."""
+        subjects, unseen = self.subjects, np.diff(offsets) == 0
+        changed = changes(offsets, values)
+        if name in self.spec.hazard_covariates:
+            where = "" if subjects.is_long else ", which only the visits table has,"
+            subjects.exclude(
+                np.flatnonzero(unseen), f"'{name}'{where} is missing", "missing_covariates"
+            )
+            if (tied := changed & ~changes(offsets, time)).any():
+                whose = np.unique(np.searchsorted(offsets, np.flatnonzero(tied), "right") - 1)
+                problem = f"'{name}' has two values at one '{self.spec.time}'"
+                raise refusal(problem, subjects.ids[whose], remedy="The hazard needs one.")
+        # A subject with no visits gets a neighbour's value below. A fit never reads it, but a
+        # prediction of the marker would.
+        if not len(values) or changed.any() or (unseen.any() and not subjects.outcomes):
+            return False
+        self.covariates[name] = values[np.minimum(offsets[:-1], len(values) - 1)]
+        return True
+
+    def read(self, names: list[str], exit: Floats, shift: Floats) -> Rows:
+        """The visits that are kept, with those of the named covariates that change."""
+        spec, subject = self.spec, self.subject
+        measured = {marker.name: self._marker(marker) for marker in spec.parsed_markers}
+        has_value = np.zeros(len(subject), dtype=bool)
+        for y in measured.values():
+            has_value |= ~np.isnan(y)
+        time = self._times(has_value, exit)
+        covariates = {name: self.columns.covariate(name) for name in names}
+        for name, values in covariates.items():
+            missing = pd.isna(values)
+            self._exclude(missing & has_value, f"'{name}' is missing", "missing_covariates")
+        self._check_agreement()
+        bounds = self._limits()
+
+        # A row with no marker value still says what its covariates were.
+        for values in covariates.values():
+            self.keep &= ~pd.isna(values)
+        rows = np.flatnonzero(self.keep)
+        most = np.bincount(subject[rows], minlength=1).max()
+        limits.require(most, limits.ROWS_A_SUBJECT, "visits for one subject", DataError)
+        offsets, order = _marshal.group_rows(subject[rows], time[rows], len(self.subjects))
+        rows = rows[order]
+        time = time[rows] - shift[subject[rows]]
+        changing = {
+            name: values
+            for name, values in take(covariates, rows).items()
+            if not self._settle(offsets, time, name, values)
+        }
+        found = Rows(offsets, time, changing, *(take(group, rows) for group in (measured, *bounds)))
+        if (timed := ~np.isnan(time)).all():
+            return found
+        if stepping := [name for name, v in changing.items() if changes(offsets, v).any()]:
+            problem = f"'{spec.time}' is missing, though {listing(stepping)} changes,"
+            self.subjects.exclude(found.subject[~timed], problem, "missing_times")
+        return found.where(timed)
