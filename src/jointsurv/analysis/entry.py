@@ -1,0 +1,105 @@
+"""What surviving to entry did to a cohort, according to a fit."""
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.analysis.censoring import quantile_groups
+from jointsurv.analysis.exposure import cumulative_hazards, cut_nodes
+from jointsurv.analysis.posterior import (
+    accuracy_of,
+    by_shard,
+    factors,
+    random_effects,
+    require_finite,
+)
+from jointsurv.analysis.residuals import by_subject
+from jointsurv.arrays import Floats, group_sums
+from jointsurv.data.cohort import Cohort
+from jointsurv.design.cuts import Cuts
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.likelihood.integrand import Integrand
+
+DISTRIBUTIONS = ("source", "entrants", "posterior")
+
+
+def survival(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
+    """Each subject's chance of reaching entry event-free, given their covariates."""
+    logs = by_shard(cohort, lambda shard: factors(estimate, shard, "entry").log_integral)
+    chances = np.where(cohort.entry > cohort.origin, np.exp(np.minimum(logs, 0)), 1.0)
+    columns = {"entry": cohort.entry + cohort.shift, "survival": chances}
+    return by_subject(cohort, np.arange(len(cohort)), columns)
+
+
+def _source(estimate: Estimate) -> tuple[Floats, Floats]:
+    """The random effects' means and variances in the source population."""
+    matrices = estimate.layout.random_matrices(estimate.parameters)
+    chances = estimate.layout.class_probabilities(estimate.parameters)
+    mean = chances @ matrices[..., 0]
+    return mean, np.maximum(chances @ (matrices**2).sum(axis=-1) - mean**2, 0)
+
+
+def selection(estimate: Estimate, cohort: Cohort, *groups: int) -> list[pd.DataFrame]:
+    """Moments of the mixture of subjects' distributions, in each number of groups by entry time."""
+    own = [random_effects(estimate, cohort, "entry"), random_effects(estimate, cohort, "data")]
+    return [_mixtures(estimate, cohort, own, count) for count in groups]
+
+
+def _mixtures(estimate: Estimate, cohort: Cohort, own: list[Floats], groups: int) -> pd.DataFrame:
+    names, weights = estimate.layout.random_names, cohort.case_weights
+    entry = cohort.entry + cohort.shift
+    group = quantile_groups(entry, weights, groups)
+    sizes = np.bincount(group)
+
+    def averaged(columns: Floats) -> Floats:
+        sums = [group_sums(group, weights * column, len(sizes)) for column in columns.T]
+        return np.asarray(np.array(sums) / np.bincount(group, weights))
+
+    source_mean, source_variance = (np.outer(v, np.ones(len(sizes))) for v in _source(estimate))
+    means, variances = [source_mean], [source_variance]
+    for found in own:
+        own_mean, own_sd = found[:, : len(names)], found[:, len(names) : 2 * len(names)]
+        means.append(averaged(own_mean))
+        variances.append(averaged((own_mean - means[-1].T[group]) ** 2 + own_sd**2))
+    mean, sd = np.stack(means, axis=-1), np.sqrt(np.stack(variances, axis=-1))
+    # An effect with no variance cannot be selected.
+    shift = np.divide(
+        mean - mean[..., :1], sd[..., :1], out=np.zeros_like(mean), where=sd[..., :1] > 0
+    )
+    effect, place, kind = np.indices(mean.shape).reshape(3, -1)
+    return pd.DataFrame(
+        {
+            "effect": pd.Index(names)[effect],
+            "entry": averaged(entry[:, None])[0, place],
+            "n": sizes[place],
+            "distribution": pd.Index(DISTRIBUTIONS)[kind],
+            "mean": mean.ravel(),
+            "sd": sd.ravel(),
+            "shift": shift.ravel(),
+        }
+    )
+
+
+def extrapolation(estimate: Estimate, cohort: Cohort, before: float | None) -> pd.DataFrame:
+    """Entrants' mean cumulative hazard up to entry, and the part of it that precedes `before`."""
+    elapsed = estimate.layout.encoding.first_entry if before is None else before - cohort.origin
+
+    def of_shard(shard: Cohort) -> Floats:
+        integrand = Integrand(estimate.layout, shard)
+        origins = np.full(len(shard), shard.origin)
+        rule = accuracy_of(estimate).rule
+        nodes = cut_nodes(integrand, rule, origins, shard.entry, Cuts.at([elapsed]))
+        early = nodes.points.elapsed < elapsed
+        return cumulative_hazards(estimate, integrand.given_survival(nodes), nodes, early)
+
+    found = require_finite(cohort, by_shard(cohort, of_shard))
+    seen, unseen = np.average(found, axis=0, weights=cohort.case_weights)
+    total = seen + unseen
+    return pd.DataFrame(
+        {
+            "cause": [cause.label for cause in estimate.layout.causes],
+            "before": cohort.origin + elapsed,
+            "hazard_to_entry": total,
+            "extrapolated": unseen,
+            "share": np.divide(unseen, total, out=np.zeros_like(total), where=total > 0),
+        }
+    )

@@ -1,0 +1,82 @@
+"""Refits from other origins. When risk began is an assumption, which the data barely test."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.arrays import Floats
+from jointsurv.data.assembly import DataOptions
+from jointsurv.data.census import take_census
+from jointsurv.data.cohort import Cohort
+from jointsurv.data.shards import split
+from jointsurv.design.layout import Layout
+from jointsurv.design.learning import learn
+from jointsurv.errors import ConvergenceWarning, ModelError
+from jointsurv.estimation import fitting
+from jointsurv.estimation.estimate import Estimate
+
+
+def _refit(estimate: Estimate, cohort: Cohort, reading: DataOptions, origin: float) -> Estimate:
+    # The cohort's times are already measured from any column that the origin names.
+    spec = replace(estimate.layout.spec, origin=origin)
+    shards = split(replace(cohort, origin=origin))
+    census = take_census(spec, shards, reading)
+    names = estimate.layout.parameters.names
+    options = fitting.FitOptions(
+        se=estimate.se,
+        weights=estimate.weights,
+        fixed={names[place]: value for place, value in estimate.held.items()},
+    )
+    layout = Layout(spec, learn(spec, shards, list(census.events)))
+    return fitting.estimate(layout, shards, census, options)
+
+
+def _comparable(estimate: Estimate) -> pd.DataFrame:
+    """All but the baselines' parameters, whose meaning moves with the origin."""
+    table = pd.DataFrame(
+        {"estimate": estimate.natural, "std_error": estimate.std_errors},
+        estimate.layout.parameters.index,
+    )
+    kept = np.ones(len(table), dtype=bool)
+    for cause in estimate.layout.causes:
+        kept[cause.baselines[0].start : cause.baselines[-1].stop] = False
+    return table[kept]
+
+
+def _checked(estimate: Estimate, cohort: Cohort, origins: Floats | None) -> Floats:
+    earliest = float(cohort.entry.min())
+    if estimate.layout.spec.entry_handling == "reset":
+        raise ModelError('Under "reset" each clock starts at entry, so the origin plays no part.')
+    if estimate.layout.spec.outcome.entry is None:
+        raise ModelError("This model has no entry time, so follow-up begins at its origin.")
+    if origins is None and earliest == cohort.origin:
+        raise ModelError(
+            "Some enter at the origin, so it cannot be later. Give earlier ones as origins=."
+        )
+    if origins is None:
+        return np.linspace(cohort.origin, earliest, 3)
+    if origins[-1] > earliest:
+        raise ModelError(f"No origin may be after the earliest entry, which is at {earliest:.12g}.")
+    return origins
+
+
+def sensitivity(
+    estimate: Estimate, cohort: Cohort, reading: DataOptions, origins: Floats | None
+) -> pd.DataFrame:
+    """A refit that does not converge has no numbers, and gives a warning."""
+    fitted, tables = _comparable(estimate), []
+    for origin in _checked(estimate, cohort, origins).tolist():
+        refit = _refit(estimate, cohort, reading, origin)
+        table = _comparable(refit)
+        moved = (table.estimate - fitted.estimate) / fitted.std_error
+        table = table.assign(shift=moved.mask(fitted.std_error == 0, 0.0), loglik=refit.loglik)
+        if refit.failure:
+            message = f"The fit from the origin {origin:g} did not converge. {refit.failure}"
+            warnings.warn(message, ConvergenceWarning, 3)
+            table *= np.nan
+        table = table.reset_index().assign(converged=refit.failure is None)
+        table.insert(0, "origin", origin)
+        tables.append(table)
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,88 @@
+"""Tables that only the plots need."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.analysis import forecasts, landmarks, risk
+from jointsurv.arrays import Floats
+from jointsurv.data.cohort import Cohort
+from jointsurv.design.points import Points
+from jointsurv.errors import DataError, ModelError, listing
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.spec.model import Specification
+
+MOST_LEVELS = 30  # Of a factor that a plot groups subjects by.
+
+
+def one_subject(cohort: Cohort, id: Any) -> Cohort:
+    place = cohort.ids.get_indexer(pd.Index([id]))
+    if place[0] < 0:
+        raise DataError(f"No subject has the id {id!r}. The ids are {listing(cohort.ids)}.")
+    return cohort.of(place)
+
+
+def _known(subject: Cohort, landmark: float, horizon: float) -> Cohort:
+    first = subject.origin + subject.shift[0]
+    if not first <= landmark < horizon < np.inf:
+        raise ModelError(f"The landmark must be {first:g} or later, and before the horizon.")
+    return landmarks.known_at(subject, landmark - subject.shift)
+
+
+def risks(estimate: Estimate, subject: Cohort, landmark: float, horizon: float) -> pd.DataFrame:
+    """`time`, `cause` and `risk`, from the landmark to the horizon."""
+    known, times = _known(subject, landmark, horizon), np.linspace(landmark, horizon, 41)
+    found = risk.risks(estimate, known, landmarks.horizons(known, times[None]))[0, :, :-1, 0]
+    causes = [cause.label for cause in estimate.layout.causes]
+    return pd.DataFrame(
+        {"time": times.repeat(len(causes)), "cause": causes * len(times), "risk": found.ravel()}
+    )
+
+
+def trajectory(
+    estimate: Estimate, subject: Cohort, marker: int, landmark: float, horizon: float, z: float
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A marker's values up to the horizon, and its forecast from the first of them on."""
+    known = _known(subject, landmark, horizon)
+    measured = estimate.layout.markers[marker].measurements(subject)
+    seen = pd.DataFrame({"time": measured.points.time + subject.shift[0], "value": measured.values})
+    times = np.linspace(seen.time.to_numpy().min(initial=landmark), horizon, 120)
+    found = forecasts.forecasts(estimate, known, times[None] - subject.shift[0], z)[0, marker]
+    forecast = pd.DataFrame(found, columns=list(forecasts.COLUMNS)).assign(time=times)
+    return seen[seen.time <= horizon], forecast
+
+
+def _entry_values(cohort: Cohort, marker: str) -> Floats:
+    """A marker's last value by entry. One measured later would know of survival until then."""
+    points, values = Points.of_visits(cohort, marker), np.full(len(cohort), np.nan)
+    known = points.time <= cohort.entry[points.subject]
+    found = pd.Series(cohort.visits.measured[marker][points.visits][known])
+    last = found.groupby(points.subject[known]).last()
+    values[last.index] = last
+    return values
+
+
+def at_entry(spec: Specification, cohort: Cohort, name: str | None) -> "pd.Series[Any]":
+    """By id: the time of entry, or a covariate or marker as it stood then.
+
+    By default, the first that varies and that most subjects have.
+    """
+    if name is None:
+        for each in ["entry", *cohort.visits.measured, *spec.hazard_covariates]:
+            values = at_entry(spec, cohort, each)
+            most = np.inf if values.dtype.kind in "iuf" else MOST_LEVELS
+            if 1 < values.nunique() <= most and values.notna().mean() > 0.5:
+                return values
+        return pd.Series("All subjects", cohort.ids)
+    covariates = list(dict.fromkeys(spec.hazard_covariates + spec.marker_covariates))
+    if name in covariates:
+        # A row's values hold from just after its time.
+        points = Points.at(cohort, np.nextafter(cohort.entry, np.inf))
+        return pd.Series(points.variable(name), cohort.ids, name=name)
+    if name in cohort.visits.measured:
+        return pd.Series(_entry_values(cohort, name), cohort.ids, name=f"{name} at entry")
+    if name == "entry":
+        return pd.Series(cohort.entry + cohort.shift, cohort.ids, name="Time of entry")
+    choices = ", ".join(["entry", *covariates, *cohort.visits.measured])
+    raise ModelError(f"against must be a Series indexed by id, or one of: {choices}.")

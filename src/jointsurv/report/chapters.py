@@ -1,0 +1,122 @@
+"""Which figures and tables the report shows, and what it says of each."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.analysis import entry, residuals, risk_sets, views
+from jointsurv.analysis.baseline_hazards import baseline_hazards
+from jointsurv.analysis.incidence_check import incidence_check
+from jointsurv.data.cohort import Cohort
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.estimation.inference import critical_value
+from jointsurv.report import checks, curves, forest
+from jointsurv.report.canvas import clock_name
+from jointsurv.report.page import Chapter, Figure
+from jointsurv.report.summary import Section
+
+
+def _hazards(estimate: Estimate, level: float) -> Chapter:
+    table, figures = baseline_hazards(estimate, None, critical_value(level)), []
+    if len(terms := forest.hazard_terms(estimate, level)):
+        caption = "Each is for one unit of its term, with the others held."
+        draw = partial(forest.forest, table=terms, level=level)
+        figures.append(Figure("Hazard ratios", caption, draw, max(forest.height(terms), 4)))
+    caption = (
+        "The hazard where every covariate, marker and random effect is zero, with a pointwise "
+        f"{100 * level:g}% band."
+    )
+    draw = partial(curves.baselines, table=table, clock=clock_name(estimate.layout.spec))
+    return Chapter("Hazards", [*figures, Figure("Baseline hazards", caption, draw)])
+
+
+def _at_risk(estimate: Estimate, cohort: Cohort) -> Figure:
+    table = risk_sets.flow(cohort, None)
+    draw = partial(curves.at_risk, table=table, clock=clock_name(estimate.layout.spec))
+    return Figure("At risk", "The hazards are known only where enough are at risk.", draw)
+
+
+def _selection_table(table: pd.DataFrame) -> Section:
+    cells = [f"{mean:#.3g} ({sd:#.3g})" for mean, sd in zip(table["mean"], table.sd, strict=True)]
+    shown = pd.DataFrame(np.reshape(cells, (-1, 3)), table.effect.unique(), entry.DISTRIBUTIONS)
+    return Section("Random effects: mean (standard deviation)", shown)
+
+
+def _extrapolation_table(table: pd.DataFrame) -> Section:
+    columns = {
+        "origin to entry": table.hazard_to_entry.map("{:#.3g}".format),
+        f"before the earliest entry ({table.before.iloc[0]:.4g})": table.extrapolated.map(
+            "{:#.3g}".format
+        ),
+        "share extrapolated": table.share.map("{:.0%}".format),
+    }
+    shown = pd.DataFrame(columns).set_axis("Cause " + table.cause)
+    return Section("Entrants' mean cumulative hazard", shown)
+
+
+def _entry(estimate: Estimate, cohort: Cohort, at_risk: Figure) -> Chapter:
+    chapter = Chapter("Delayed entry", [at_risk])
+    caption = (
+        "The chance that someone in the source population with a subject's covariates reaches "
+        "that subject's entry event-free."
+    )
+    draw = partial(checks.entry_survival, table=entry.survival(estimate, cohort))
+    chapter.figures.append(Figure("Survival to entry", caption, draw))
+    if estimate.layout.random_effects:
+        overall, by_entry = entry.selection(estimate, cohort, 1, 10)
+        caption = (
+            "Lines are the shift that the fit expects in those who reach entry. Dots are what "
+            "their data show, and should follow the lines."
+        )
+        draw = partial(checks.selection, table=by_entry)
+        chapter.figures.append(Figure("Selection at entry", caption, draw))
+        chapter.tables.append(_selection_table(overall))
+    if estimate.layout.encoding.first_entry > 0:
+        chapter.tables.append(_extrapolation_table(entry.extrapolation(estimate, cohort, None)))
+    return chapter
+
+
+def _checks(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
+    spec = estimate.layout.spec
+    incidence = incidence_check(estimate, cohort, None, None, critical_value(level))
+    figures = [
+        Figure(
+            "Cumulative incidence",
+            f"Each fitted curve should stay mostly inside the pointwise {100 * level:g}% band of "
+            "the estimate that uses no model.",
+            partial(curves.incidence_check, table=incidence, clock=clock_name(spec)),
+        ),
+        Figure(
+            "Cox-Snell residuals",
+            "For any event, given what is known at entry. The steps should follow the diagonal.",
+            partial(checks.cox_snell, table=residuals.cox_snell(estimate, cohort)),
+        ),
+        Figure(
+            "Martingale residuals",
+            "Events less their expected number, for each subject. Each group's 95% interval "
+            "should usually cover zero.",
+            partial(
+                checks.martingale_residuals,
+                table=residuals.martingale(estimate, cohort),
+                against=views.at_entry(spec, cohort, None),
+            ),
+        ),
+    ]
+    if estimate.layout.markers:
+        caption = "A trend in the means suggests that the trajectory needs another shape."
+        for name, rows in residuals.markers(estimate, cohort).groupby("marker", sort=False):
+            clock = clock_name(spec, of_visits=True)
+            draw = partial(checks.marker_residuals, table=rows, clock=clock)
+            figures.append(Figure(f"Residuals of {name}", caption, draw))
+    return Chapter("Checks of the fit", figures)
+
+
+def chapters(estimate: Estimate, cohort: Cohort, level: float) -> list[Chapter]:
+    """For a fit that did not converge, only what the data alone show."""
+    follow_up = Chapter("Follow-up", [_at_risk(estimate, cohort)])
+    if estimate.failure:
+        return [follow_up]
+    delayed = np.any(cohort.entry > cohort.origin)
+    middle = _entry(estimate, cohort, follow_up.figures[0]) if delayed else follow_up
+    return [_hazards(estimate, level), middle, _checks(estimate, cohort, level)]

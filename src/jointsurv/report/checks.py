@@ -1,0 +1,154 @@
+"""Figures that check a fit. Each draws a bounded number of marks, however large the cohort."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.analysis.censoring import quantile_groups
+from jointsurv.analysis.views import MOST_LEVELS
+from jointsurv.arrays import Floats, Ints, group_sums
+from jointsurv.errors import ModelError
+from jointsurv.estimation.inference import critical_value
+from jointsurv.report.canvas import GREY, cause_name, guide, headroom, labelled, text
+from jointsurv.spec.model import label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_POINTS = 800
+_GROUPS = 10
+
+
+def sample(count: int, most: int) -> Ints:
+    """The same few rows each time."""
+    return np.random.default_rng(0).choice(count, min(count, most), replace=False)
+
+
+def _cloud(ax: Axes, x: Any, y: Any, noun: str) -> None:
+    rows = sample(len(x), _MOST_POINTS)
+    name = noun.capitalize() if len(rows) == len(x) else f"{len(rows):,} of {len(x):,} {noun}"
+    ax.plot(*(np.asarray(v)[rows] for v in (x, y)), ".", color="C0", alpha=0.3, ms=4, label=name)
+
+
+def _weights(table: pd.DataFrame) -> Floats:
+    return np.asarray(table.get("weight", np.ones(len(table))), dtype=float)
+
+
+def _group_means(table: pd.DataFrame, column: str, group: Ints) -> Floats:
+    weights = _weights(table)
+    return np.bincount(group, weights * table[column].to_numpy()) / np.bincount(group, weights)
+
+
+def _reach(table: pd.DataFrame, group: Ints, variances: Floats) -> Floats:
+    """Half the 95% interval of each group's mean, given the variance of its weighted sum."""
+    return critical_value(0.95) * np.sqrt(variances) / np.bincount(group, _weights(table))
+
+
+def _grouped(ax: Axes, table: pd.DataFrame, against: pd.Series[Any]) -> tuple[Ints, Floats]:
+    """Each row's group, and each group's place: levels of a factor, or else tenths."""
+    if against.dtype.kind in "iuf" and against.nunique() > _GROUPS:
+        weights = _weights(table)
+        group = quantile_groups(against.to_numpy(), weights, _GROUPS)
+        return group, np.bincount(group, weights * against) / np.bincount(group, weights)
+    group, levels = against.factorize(sort=True)
+    if levels.dtype.kind in "iuf" and len(levels) > 2:
+        return group, np.asarray(levels, dtype=float)
+    if len(levels) > MOST_LEVELS:
+        raise ModelError(f"against has {len(levels):,} levels, and a plot shows {MOST_LEVELS}.")
+    places = np.arange(len(levels), dtype=float)
+    tilt: dict[str, Any] = {"rotation": 45, "ha": "right"} if len(levels) > 6 else {}
+    ax.set_xticks(places, [text(label(level)) for level in levels], **tilt)
+    ax.set_xlim(-0.5, len(levels) - 0.5)
+    return group, places
+
+
+def marker_residuals(ax: Axes, table: pd.DataFrame, clock: str) -> Axes:
+    """`table` has one marker's rows."""
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    _cloud(ax, table.time, table.pearson, "measurements")
+    group, places = _grouped(ax, table, table.time)
+    means = _group_means(table, "pearson", group)
+    # A subject's residuals are correlated, so subjects are the independent units.
+    cell, cells = pd.factorize(table.id.factorize()[0] * len(means) + group)
+    sums = np.bincount(cell, _weights(table) * (table.pearson.to_numpy() - means[group]))
+    reach = _reach(
+        table, group, group_sums(cells % len(means), np.square(sums, dtype=float), len(means))
+    )
+    ax.errorbar(places, means, reach, fmt="o", color="C3", ms=4, label="Mean, with 95% interval")
+    headroom(ax, 0.1)
+    name = text(f"Pearson residual of {table.marker.iloc[0]}")
+    return labelled(ax, clock, name, "upper left", 2)
+
+
+def martingale_residuals(ax: Axes, table: pd.DataFrame, against: pd.Series[Any]) -> Axes:
+    """Means by group alone, as single residuals are too skewed to read. `against` is by id."""
+    if not against.index.is_unique:
+        raise ModelError("against must have one value for each id.")
+    against = against.replace([-np.inf, np.inf], np.nan).reindex(table.id)
+    known = against.notna().to_numpy()
+    if not known.any():
+        raise ModelError("against has no value for any subject. Its index must hold their ids.")
+    table, against = table[known], against[known]
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    group, places = _grouped(ax, table, against)
+    step = 0.012 * (np.ptp(places) or 1) * (1 + 4 / len(places))
+    for k, cause in enumerate(causes := table.cause.unique()):
+        own = (table.cause == cause).to_numpy()
+        rows, within = table[own], group[own]
+        # Expected events bound the variance, and unlike its estimate, do so where events are few.
+        variances = group_sums(within, _weights(rows) ** 2 * rows.expected.to_numpy(), len(places))
+        means, reach = _group_means(rows, "residual", within), _reach(rows, within, variances)
+        beside = places + step * (k - (len(causes) - 1) / 2)
+        ax.errorbar(beside, means, reach, fmt="o", color=f"C{k}", ms=4, label=cause_name(cause))
+    headroom(ax, 0.12)
+    return labelled(ax, text(against.name or ""), "Mean martingale residual", "upper left", 3)
+
+
+def cox_snell(ax: Axes, table: pd.DataFrame) -> Axes:
+    """The band is where the estimate lies, pointwise, if the residuals are unit exponential."""
+    rows = table.iloc[np.argsort(table.residual.to_numpy())]
+    weights, residual = _weights(rows), rows.residual.to_numpy()
+    remaining, squares = (np.cumsum(v[::-1])[::-1] for v in (weights, weights**2))
+    reach = critical_value(0.95) * np.sqrt(
+        np.cumsum(np.diff(residual, prepend=0) * squares / remaining**2)
+    )
+    # The last few residuals make steps that are all noise.
+    end = residual[-1 - min(10, len(rows) // 10)]
+    shown = np.unique(np.searchsorted(residual, np.linspace(0, end, 400), side="right") - 1)
+    shown = shown[shown >= 0]
+    x, reach = residual[shown], reach[shown]
+    ax.fill_between(x, np.maximum(x - reach, 0), x + reach, color=GREY, alpha=0.16, linewidth=0)
+    ax.plot([0, end], [0, end], color=GREY, linewidth=1, label="Unit exponential, with 95% band")
+    ax.step(x, rows.cumulative_hazard.iloc[shown], where="post", color="C0", label="Nelson-Aalen")
+    return labelled(ax, "Cox-Snell residual", "Cumulative hazard of the residuals", "upper left")
+
+
+def entry_survival(ax: Axes, table: pd.DataFrame) -> Axes:
+    _cloud(ax, table.entry, table.survival, "subjects")
+    ax.set_ylim(0, 1.02)
+    return labelled(ax, "Time of entry", "Fitted survival to entry", "lower left")
+
+
+def selection(ax: Axes, table: pd.DataFrame) -> Axes:
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    for k, (effect, rows) in enumerate(table.groupby("effect", sort=False)):
+        entrants, seen = (rows[rows.distribution == kind] for kind in ("entrants", "posterior"))
+        name = text(f"Entrants' {effect}")
+        ax.plot(entrants.entry, entrants["shift"], "_-", color=f"C{k}", label=name)
+        ax.plot(seen.entry, seen["shift"], "o", color=f"C{k}", markersize=4)
+    guide(ax, "Given their data", marker="o", markersize=4, linestyle="")
+    return labelled(ax, "Time of entry", "Mean random effect, in source SDs")
+
+
+def calibration(ax: Axes, table: pd.DataFrame) -> Axes:
+    ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
+    for k, (cause, rows) in enumerate(table.groupby("cause", sort=False)):
+        ax.vlines(rows.predicted, rows.lower, rows.upper, color=f"C{k}", linewidth=1)
+        name = cause_name(str(cause))
+        ax.plot(rows.predicted, rows.observed, "o", color=f"C{k}", markersize=4, label=name)
+    end = 1.04 * np.nanmax(table[["predicted", "observed", "upper"]].to_numpy())
+    ax.set(xlim=(0, end), ylim=(0, end))
+    return labelled(ax, "Predicted risk", "Observed risk", "upper left")

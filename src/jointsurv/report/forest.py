@@ -1,0 +1,59 @@
+"""A forest plot of hazard ratios."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.errors import optional
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.estimation.inference import wald_table
+from jointsurv.report.canvas import GREY, cause_name, labelled, text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Beyond this, a log hazard ratio is drawn at the edge, as ticks further out would overflow.
+_FARTHEST = 100.0
+
+
+def hazard_terms(estimate: Estimate, level: float) -> pd.DataFrame:
+    """The Wald table's rows for the event formulas' terms, less any that were held."""
+    places = [
+        place
+        for cause in estimate.layout.causes
+        for place in range(cause.baselines[-1].stop, cause.coefficients.stop)
+        if place not in estimate.held
+    ]
+    return wald_table(estimate, level).iloc[places].reset_index()
+
+
+def height(table: pd.DataFrame) -> float:
+    """In inches."""
+    return float(np.clip(1.2 + 0.24 * len(table), 2.4, 60))
+
+
+def forest(ax: Axes, table: pd.DataFrame, level: float) -> Axes:
+    ticker = optional("matplotlib.ticker", "plots")
+    row, terms = table.term.factorize()
+    cause, causes = table.part.factorize()
+    places = row + (cause - (len(causes) - 1) / 2) * 0.6 / len(causes)
+    logs = table[["estimate", "lower", "upper"]].to_numpy().T
+    ratio, lower, upper = np.exp(np.clip(logs, -_FARTHEST, _FARTHEST))
+    ax.axvline(1, color=GREY, linewidth=0.8)
+    for k, name in enumerate(causes):
+        own = cause == k
+        ax.hlines(places[own], lower[own], upper[own], color=f"C{k}")
+        ax.plot(ratio[own], places[own], "s", color=f"C{k}", markersize=4, label=cause_name(name))
+    ax.set_xscale("log")
+    if (span := max(upper.max(), 1) / min(lower.min(), 1)) < 3:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    elif span < 1000:
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+    ax.set_yticks(range(len(terms)), [text(term) for term in terms])
+    ax.set_ylim(len(terms) - 0.5, -0.5)
+    return labelled(ax, f"Hazard ratio, with {100 * level:g}% interval", "")
