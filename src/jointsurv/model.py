@@ -8,9 +8,10 @@ from typing import Any, Self
 import pandas as pd
 
 from jointsurv import simulation, storage
-from jointsurv.data.assembly import DataOptions, assemble
+from jointsurv.data.assembly import assemble
 from jointsurv.data.census import Census, take_census
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.options import DataOptions
 from jointsurv.data.partitions import is_partitioned, shards_of_partitions
 from jointsurv.data.shards import Shards, split
 from jointsurv.design.layout import Layout
@@ -226,4 +227,5 @@ class JointModel(Specification):
 
 def load(path: PathLike) -> Fit:
     """A fit that `Fit.save` wrote. Loading runs no code from the file."""
-    return Fit(storage.load(path, JointModel))
+    found, reading = storage.restore(path, JointModel)
+    return Fit(found, None, reading)

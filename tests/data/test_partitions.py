@@ -3,6 +3,8 @@
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 from support import assert_same_fit, case, simulated
@@ -10,7 +12,8 @@ from support import assert_same_fit, case, simulated
 import jointsurv as js
 from jointsurv.cli.cluster import tables_on_cluster
 from jointsurv.data import partitions
-from jointsurv.data.assembly import DataOptions
+from jointsurv.data.options import DataOptions
+from jointsurv.data.readers import read_table
 from jointsurv.data.remote import RemoteShards
 
 MODEL = case("cohort").model
@@ -111,7 +114,7 @@ def described(cohort):
     return len(cohort), len(cohort.visits.time), cohort.dropped.total()
 
 
-@pytest.mark.parametrize("kind", ["int32", "Int64", "category", "uint16"])
+@pytest.mark.parametrize("kind", ["int32", "Int64", "category", "uint16", "str"])
 def test_ids_meet_whatever_their_types(client, tables, kind):
     visits, subjects = tables
     indexed = dd.from_pandas(visits.astype({"id": kind}), 3)
@@ -137,8 +140,8 @@ def test_the_shards_that_the_client_hears_from_are_bounded(client, tables, monke
     ("spoil", "message"),
     [
         (lambda s: s.assign(exit=s.exit.mask(s.id == 17, 0)), r"not after 'entry'.*id 17"),
-        (lambda s: s.assign(id=s.id.mask(s.id == 17)), "is missing in 1 rows|not in the subj"),
-        (lambda s: s.assign(id=s.id.astype(str)), "numbers there and the other text"),
+        (lambda s: s.assign(id=s.id.mask(s.id == 17)), "is missing in 1 row|not in the subj"),
+        (lambda s: s[s.id != 17], r"not in the subjects table.*id 17"),
         (lambda s: s.rename(columns={"exit": "exits"}), "Did you mean 'exits'"),
         (lambda s: s.drop(columns="id"), "no column 'id' in subjects"),
         (lambda s: s[:0], "no rows"),
@@ -164,6 +167,12 @@ def test_files_on_a_cluster(cluster, tables, tmp_path):
         fit = MODEL.fit(*remote)
     assert ("1", "x[T.a]") in fit.params
     assert_same_fit(MODEL.fit(visits, subjects), fit, within=0.01)
+    coded = pa.DictionaryArray.from_arrays(tables[1].x.astype("int32"), ["z", "a"])
+    pq.write_table(pa.table({**tables[1], "x": coded}), paths[1])
+    with tables_on_cluster(address, *paths) as remote:
+        assert MODEL.fit(*remote).params.index.equals(
+            MODEL.fit(*map(read_table, paths)).params.index
+        )
     for name, message in (("visits.csv", "only Parquet"), ("text.parquet", "Cannot read")):
         (tmp_path / name).write_text("id,t,y\n1,0,0\n")
         with (

@@ -15,6 +15,9 @@ def tables_on_cluster(
     Each path is a Parquet file, or a folder of them, that the workers see under the same name.
     Text files are refused, as each block of one could be read with different types.
     """
+    import pandas as pd
+
+    from jointsurv.data.tables import from_dictionary
     from jointsurv.errors import DataError, optional
 
     dataframe, distributed = optional("dask.dataframe", "dask"), optional("distributed", "dask")
@@ -28,13 +31,23 @@ def tables_on_cluster(
                 f"A cluster reads only Parquet files and folders of them, not '{path}'."
             )
         try:
-            return dataframe.read_parquet(found)
+            schema = optional("pyarrow.parquet", "files").ParquetDataset(found).schema
+            table = dataframe.read_parquet(found)
         except ValueError as error:
             raise DataError(f"Cannot read '{path}' as Parquet: {error}") from None
+        keeps_order = schema.pandas_metadata is not None
+        for name in table.select_dtypes("category").columns:
+            known = table[name].cat.as_known()
+            heading = pd.Series([], dtype=known.dtype)
+            table[name] = known.map_partitions(
+                from_dictionary,
+                keeps_order,
+                meta=from_dictionary(heading, keeps_order),
+            )
+        return table
 
     if visits_path is None and subjects_path is None:
         raise DataError("Name the data with --visits, --subjects or both.")
-    tables = read(visits_path), read(subjects_path)
     try:
         client = distributed.Client(address)
     except ValueError as error:
@@ -42,4 +55,4 @@ def tables_on_cluster(
     with client:
         if not client.nthreads():
             raise OSError(f"The scheduler at '{address}' has no workers.")
-        yield tables
+        yield read(visits_path), read(subjects_path)

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from narwhals.dependencies import is_dask_dataframe
 
-from jointsurv.data.assembly import DataOptions, assemble
+from jointsurv.data.assembly import assemble
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.options import DataOptions
 from jointsurv.data.remote import Held, RemoteShards
 from jointsurv.data.shards import SHARD_SIZE, Shards, split
 from jointsurv.data.tables import Table, unknown_column
@@ -81,12 +82,13 @@ def _assemble(
         scope = f" This is from one of {count} shards, so there may be more." * (count > 1)
         raise DataError(f"{error}{scope}") from None
     # Neighbours share a vector in the kernel, and do best with grids of about the same size.
-    order = np.argsort(cohort.entry + 1e-3 * cohort.exit, kind="stable")
+    order = np.argsort(cohort.entry, kind="stable")
     return replace(cohort.of(order), dropped=cohort.dropped)
 
 
 def _shard(reading: Held, *parts: pd.DataFrame | None) -> Held:
-    return Held(partial(_assemble, *reading.value(), parts))
+    spec, options, count = reading.value()
+    return Held(partial(_assemble, spec, options, count, parts))
 
 
 def _size(cohort: Cohort) -> tuple[int, Counter[str]]:

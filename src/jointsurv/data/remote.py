@@ -7,8 +7,9 @@ import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
+from jointsurv.data.shards import Shards
 from jointsurv.errors import DataError, ModelError
 
 T = TypeVar("T")
@@ -62,7 +63,7 @@ def _for_workers(call: _Call) -> _Call:
 
 
 @dataclass(frozen=True)
-class RemoteShards(Generic[T]):
+class RemoteShards(Shards[T]):
     client: Any
     futures: Sequence[Any]  # Each of a Held piece.
 

@@ -8,13 +8,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jointsurv import simulation, storage
-from jointsurv.data.assembly import DataOptions, assemble
+from jointsurv.data.assembly import assemble
 from jointsurv.data.census import Census
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.options import DataOptions
 from jointsurv.data.partitions import is_partitioned, shards_of_partitions
 from jointsurv.data.shards import split
 from jointsurv.design.parameters import Params
-from jointsurv.errors import ModelError
+from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.estimation import inference, profile
 from jointsurv.estimation.estimate import Estimate, Optimisation
 from jointsurv.files import PathLike
@@ -121,7 +122,7 @@ class Estimates:
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file for `load`, atomically. It holds no subject's data."""
-        storage.save(self._estimate, path)
+        storage.save(self._estimate, path, self._reading)
 
     def _usable(self, purpose: str) -> Estimate:
         inference.require_converged(self._estimate, purpose)
@@ -129,11 +130,19 @@ class Estimates:
 
     def _cohort(self, visits: Any, subjects: Any) -> Cohort:
         """The given data with their outcomes, read as the fitted data were; or else those."""
-        if visits is not None or subjects is not None:
-            return assemble(self.model, visits, subjects, self._reading)
-        if self._fitted_cohort is None:
-            raise ModelError("This fit holds no data. Pass visits and subjects.")
-        return self._fitted_cohort
+        if visits is None and subjects is None:
+            if self._fitted_cohort is None:
+                raise ModelError("This fit holds no data. Pass visits and subjects.")
+            return self._fitted_cohort
+        cohort = assemble(self.model, visits, subjects, self._reading)
+        if not len(cohort):
+            raise DataError("No subject is left after those that were dropped.")
+        if unknown := [c for c in cohort.causes if c not in self.causes and cohort.had(c).any()]:
+            raise DataError(
+                f"The data have causes that the fit lacks ({listing(unknown)}). Its causes are "
+                f"{listing(self.causes)}."
+            )
+        return cohort
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """Each parameter's `estimate`, `std_error`, Wald `lower` and `upper`, and `p_value`.

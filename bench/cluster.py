@@ -1,0 +1,101 @@
+"""What a fit on Dask costs: time, memory and traffic, on two local workers of one thread each.
+
+python bench/cluster.py [subjects ...]
+"""
+
+import multiprocessing
+import pickle
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+from jointsurv.data.remote import RemoteShards
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import case, simulated
+
+PARTITION = 50_000
+MODEL = case("cohort").model
+COLUMNS = [
+    "Subjects",
+    "Shards",
+    "Seconds",
+    "Workers' CPU seconds",
+    "Workers' peak MB",
+    "Client's and scheduler's peak MB",
+    "Rounds",
+    "KB sent and received a shard",
+    "Largest gap from the local fit, in standard errors",
+]
+
+
+def write(folder, n):
+    for name in ("visits", "subjects"):
+        (folder / name).mkdir()
+    for first in range(0, n, PARTITION):
+        tables = simulated("cohort", min(PARTITION, n - first), seed=first)
+        for name, table in zip(("visits", "subjects"), tables, strict=True):
+            table.assign(id=table.id + first).to_parquet(folder / name / f"{first}.parquet")
+
+
+def usage():
+    """This process's CPU seconds, and its peak megabytes."""
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    return used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
+
+
+def on_cluster(folder):
+    rounds, gather = [], RemoteShards._gather
+
+    def counting(shards, futures, call):
+        results = gather(shards, futures, call)
+        rounds.append((len(futures), len(pickle.dumps(call)) + len(pickle.dumps(results[0]))))
+        return results
+
+    RemoteShards._gather = counting
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with Client(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs=quiet,
+    ) as client:
+        client.run(usage)  # Imports come before the clock.
+        before, started = np.sum([*client.run(usage).values()], axis=0), time.perf_counter()
+        fit = MODEL.fit(dd.read_parquet(folder / "visits"), dd.read_parquet(folder / "subjects"))
+        seconds = time.perf_counter() - started
+        cpu, memory = np.sum([*client.run(usage).values()], axis=0)
+    shards, sizes = np.transpose(rounds)
+    costs = [shards.max(), seconds, cpu - before[0], memory, usage()[1], len(rounds)]
+    return [*costs, shards @ sizes / shards.max() / 1024], fit.params
+
+
+def locally(folder):
+    fit = MODEL.fit(pd.read_parquet(folder / "visits"), pd.read_parquet(folder / "subjects"))
+    return fit.params, fit.std_errors
+
+
+def apart(function, *arguments):
+    """In a fresh process, so that peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+if __name__ == "__main__":
+    print(f"| {' | '.join(COLUMNS)} |\n|{' --- |' * len(COLUMNS)}")
+    for n in map(int, sys.argv[1:] or [100_000, 300_000, 1_000_000]):
+        with tempfile.TemporaryDirectory() as name:
+            apart(write, Path(name), n)
+            costs, remote = apart(on_cluster, Path(name))
+            local, errors = apart(locally, Path(name))
+        cells = " | ".join(f"{value:,.0f}" for value in [n, *costs])
+        print(f"| {cells} | {np.abs((remote - local) / errors).max():.4f} |", flush=True)

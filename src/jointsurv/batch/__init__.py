@@ -1,0 +1,177 @@
+"""Many fits in one call."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from jointsurv.batch import executors
+from jointsurv.batch.journal import Journal, digest
+from jointsurv.batch.tasks import RESULT_COLUMNS, Shared, Task
+from jointsurv.data.partitions import as_pandas, columns_read
+from jointsurv.data.tables import Table, unknown_column
+from jointsurv.design.parameters import flattened
+from jointsurv.errors import DataError, ModelError, listing
+from jointsurv.files import PathLike
+from jointsurv.model import JointModel, read_options
+
+
+def _named(models: Any) -> dict[Any, JointModel]:
+    named = dict(models) if isinstance(models, Mapping) else {None: models}
+    if not named or not all(isinstance(model, JointModel) for model in named.values()):
+        raise ModelError("models must be a JointModel, or {name: JointModel}.")
+    return named
+
+
+def _placeholder(models: Sequence[JointModel]) -> str:
+    """The column that each of many markers stands in for: the first marker's response."""
+    firsts = {m.parsed_markers[0].measurement_variables[0] if m.markers else None for m in models}
+    if len(firsts) > 1 or (column := firsts.pop()) is None:
+        raise ModelError("With markers=, every model's first marker must have the same response.")
+    return column
+
+
+def _groups(table: pd.DataFrame, by: str, id_column: str) -> list[Any]:
+    if missing := int(table[by].isna().sum()):
+        raise DataError(f"'{by}' is missing in {missing:,} rows. Give them a group of their own.")
+    if id_column in table and table.groupby(id_column, observed=True)[by].nunique().max() > 1:
+        raise DataError(f"'{by}' changes within a subject, so it cannot split the cohort.")
+    return list(table[by].drop_duplicates().sort_values().tolist())
+
+
+def _identity(shared: Shared) -> Any:
+    """All that a batch's results depend on, but for each task's own marker."""
+    fitting = vars(shared.options) | {
+        name: sorted(flattened(values).items())
+        for name in ("fixed", "start")
+        if (values := getattr(shared.options, name)) is not None
+    }
+    models = [model.arguments() for model in shared.models]
+    tables = [t if t is None else digest(t) for t in (shared.visits, shared.subjects)]
+    return [models, tables, vars(shared.reading), fitting, shared.by, shared.seed]
+
+
+def _tasks(
+    shared: Shared, axes: Mapping[str, Sequence[Any]], visits: Table | None
+) -> Iterator[Task]:
+    """In the order of the axes' product."""
+    for model, marker in product(range(len(shared.models)), axes["marker"]):
+        values = None
+        if marker is not None:
+            assert visits is not None
+            values = visits.series(marker).reset_index(drop=True)
+        content = None if values is None else digest(values.to_frame())
+        for group, replicate in product(axes["group"], axes["replicate"]):
+            key = repr((model, marker, content, group, replicate))
+            yield Task(key, model, values, group, replicate)
+
+
+def fit_many(
+    models: JointModel | Mapping[Any, JointModel],
+    visits: Any,
+    subjects: Any = None,
+    *,
+    markers: Sequence[str] | None = None,
+    by: str | None = None,
+    bootstrap: int = 0,
+    seed: int = 0,
+    executor: Executor | Any = None,
+    threads: int | None = None,
+    checkpoint: PathLike | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Fit every combination of some models, markers, subgroups and bootstrap samples.
+
+    Args:
+        models: A model, or `{name: model}`.
+        visits: As for `JointModel.fit`.
+        subjects: As for `JointModel.fit`.
+        markers: Columns of `visits`. Each in turn takes the place of the response of the model's
+            first marker, whose name the parameters keep.
+        by: A column of `subjects` whose values are fitted separately.
+        bootstrap: How many samples of subjects, or of clusters, to draw with replacement. They
+            share the knots, levels and scaling of the data that they are drawn from.
+        seed: The seed of those samples.
+        executor: Any `concurrent.futures` executor, or a Dask client. Each fit uses one thread.
+        threads: With no executor, how many fits run at once. By default, one for each core.
+        checkpoint: A file to record each finished fit in, and to resume from if it exists.
+        progress: Whether to show progress. By default, on a terminal after a second.
+        **options: The other options of `JointModel.fit`.
+
+    Returns:
+        A row for each parameter of each fit. The first columns say which fit: any of `model`,
+        `marker`, `group` and `replicate`. Then come `part`, `term`, the columns of `Fit.table`,
+        `loglik`, `n_subjects`, `converged` and `failure`. A fit that failed has one row, with no
+        estimate and its reason in `failure`.
+    """
+    named, (reading, fitting) = _named(models), read_options(progress=False, **options)
+    if not all(
+        isinstance(number, int | np.integer) and number >= 0 for number in (bootstrap, seed)
+    ):
+        raise ModelError("bootstrap and seed must be whole numbers, and not negative.")
+    if visits is None and subjects is None:
+        raise DataError("Pass a table of visits, one of subjects, or both.")
+    given = {"visits": visits, "subjects": subjects}
+    tables = {name: Table(table, name) for name, table in given.items() if table is not None}
+    specs = list(named.values())
+    wanted = dict.fromkeys(column for model in specs for column in columns_read(model, reading))
+    axes: dict[str, Sequence[Any]] = {"model": list(named), "marker": [None], "group": [None]}
+    axes["replicate"] = range(bootstrap) or [None]
+    placeholder = None
+    if markers is not None:
+        axes["marker"] = names = [markers] if isinstance(markers, str) else list(markers)
+        if not names or len(set(names)) < len(names) or visits is None:
+            raise ModelError(f"markers must name columns of visits, each once: {listing(names)}.")
+        del wanted[placeholder := _placeholder(specs)]
+    for column in wanted.keys() - {model.time for model in specs}:
+        if not any(column in table for table in tables.values()):
+            raise unknown_column(column, *tables.values())
+    frames = {name: as_pandas(table, wanted) for name, table in tables.items()}
+    if by is not None:
+        name = list(tables)[-1]
+        frames[name][by] = tables[name].series(by).reset_index(drop=True)
+        axes["group"] = _groups(frames[name], by, specs[0].id_column)
+    shared = Shared(
+        specs,
+        frames.get("visits"),
+        frames.get("subjects"),
+        reading,
+        fitting,
+        placeholder,
+        by,
+        int(seed),
+    )
+
+    tasks = list(_tasks(shared, axes, tables.get("visits")))
+    with closing(Journal(checkpoint, _identity(shared) if checkpoint else None)) as journal:
+        results = journal.finished()
+        waiting = [task for task in tasks if task.key not in results]
+        with (
+            closing(executors.completed(executor, threads, shared, waiting)) as outcomes,
+            tqdm(
+                outcomes,
+                "Fitting",
+                len(tasks),
+                leave=False,
+                initial=len(tasks) - len(waiting),
+                disable=None if progress is None else not progress,
+                delay=0 if progress else 1,
+            ) as shown,
+        ):
+            for task, outcome in shown:
+                results[task.key] = outcome.rows
+                if outcome.lasting:
+                    journal.record(task.key, outcome.rows)
+    rows = [
+        [*labels, *row]
+        for labels, task in zip(product(*axes.values()), tasks, strict=True)
+        for row in results[task.key]
+    ]
+    table = pd.DataFrame(rows, columns=[*axes, *RESULT_COLUMNS]).astype(RESULT_COLUMNS)
+    return table.drop(columns=[name for name, values in axes.items() if values[0] is None])

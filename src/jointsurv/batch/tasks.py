@@ -1,0 +1,124 @@
+"""One fit of a batch, as a worker runs it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.arrays import offsets_of, owners
+from jointsurv.data import _marshal
+from jointsurv.data.assembly import assemble
+from jointsurv.data.census import take_census
+from jointsurv.data.cohort import Cohort
+from jointsurv.data.options import DataOptions
+from jointsurv.data.shards import split
+from jointsurv.data.tables import places_among
+from jointsurv.errors import DataError, ModelError
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.estimation.fitting import FitOptions, estimate
+from jointsurv.estimation.inference import wald_table
+from jointsurv.model import JointModel
+
+_WALD = ["estimate", "std_error", "lower", "upper", "p_value"]
+RESULT_COLUMNS: dict[str, Any] = {
+    "part": object,
+    "term": object,
+    **dict.fromkeys([*_WALD, "loglik"], float),
+    "n_subjects": "Int64",
+    "converged": bool,
+    "failure": object,
+}
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What every task of a batch needs."""
+
+    models: Sequence[JointModel]
+    visits: pd.DataFrame | None
+    subjects: pd.DataFrame | None
+    reading: DataOptions
+    options: FitOptions
+    placeholder: str | None  # The column of visits that a task's marker fills.
+    by: str | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Task:
+    key: str
+    model: int
+    marker: "pd.Series[Any] | None"
+    group: Any
+    replicate: int | None
+
+
+class Outcome(NamedTuple):
+    rows: list[list[Any]]  # With the result columns.
+    lasting: bool  # False if the failure may be the machine's, and is worth another try.
+
+    @classmethod
+    def failed(cls, reason: str, lasting: bool) -> "Outcome":
+        return cls([[*[None] * (len(RESULT_COLUMNS) - 2), False, reason]], lasting)
+
+    @classmethod
+    def of_error(cls, error: BaseException) -> "Outcome":
+        if isinstance(error, DataError | ModelError):
+            return cls.failed(str(error), lasting=True)
+        return cls.failed(f"{type(error).__name__}: {error}", lasting=False)
+
+
+def _tables(shared: Shared, task: Task) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
+    visits, subjects, by = shared.visits, shared.subjects, shared.by
+    if visits is not None and shared.placeholder is not None:
+        visits = pd.DataFrame({**visits, shared.placeholder: task.marker}, copy=False)
+    if by is None:
+        return visits, subjects
+    if subjects is None:
+        assert visits is not None
+        return visits[visits[by] == task.group], None
+    inside, id_column = subjects[by] == task.group, shared.models[task.model].id_column
+    if visits is not None and id_column in visits and id_column in subjects:
+        # Visits of unknown subjects stay, to be refused or counted as in any fit.
+        outside = pd.Index(np.asarray(subjects[id_column][~inside])).unique()
+        visits = visits[places_among(outside, pd.Index(np.asarray(visits[id_column]))) < 0]
+    return visits, subjects[inside]
+
+
+def resample(cohort: Cohort, generator: np.random.Generator) -> Cohort:
+    """Subjects, or whole clusters, drawn with replacement. The order of rows does not matter."""
+    units, labels = pd.factorize(
+        cohort.ids if cohort.clusters is None else cohort.clusters, sort=True
+    )
+    drawn = generator.integers(len(labels), size=len(labels))
+    offsets, rows = _marshal.take_groups(offsets_of(units, len(labels)), drawn)
+    sample = cohort.of(np.argsort(units, kind="stable")[rows])
+    if cohort.clusters is None:
+        return sample
+    return replace(sample, clusters=pd.Index(owners(offsets)))
+
+
+def _estimate(shared: Shared, task: Task) -> Estimate:
+    model = shared.models[task.model]
+    cohort = assemble(model, *_tables(shared, task), shared.reading)
+    shards = split(cohort)
+    layout, census = model._compile(shards, shared.reading)
+    if task.replicate is not None:
+        shards = split(resample(cohort, np.random.default_rng([shared.seed, task.replicate])))
+        census = take_census(model, shards, shared.reading)
+    return estimate(layout, shards, census, shared.options)
+
+
+def run(shared: Shared, task: Task) -> Outcome:
+    try:
+        found = _estimate(shared, task)
+    except (DataError, ModelError) as refusal:
+        return Outcome.of_error(refusal)
+    if found.failure:
+        return Outcome.failed(f"The fit did not converge. {found.failure}", lasting=True)
+    whole = [found.loglik, found.census.subjects, True, None]
+    values = wald_table(found, 0.95)[_WALD].to_numpy().tolist()
+    rows = zip(found.layout.parameters.names, values, strict=True)
+    return Outcome([[*name, *row, *whole] for name, row in rows], lasting=True)
