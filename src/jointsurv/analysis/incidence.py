@@ -22,11 +22,21 @@ from jointsurv.spec import expressions
 from jointsurv.spec.model import Specification
 
 
-def population(estimate: Estimate, subjects: Any, at: Mapping[str, Any]) -> Cohort:
-    """The people of a subjects table, which needs no column that `at` names."""
-    spec, table = estimate.layout.spec, Table(subjects, "subjects")
+def population(estimate: Estimate, visits: Any, subjects: Any, at: Mapping[str, Any]) -> Cohort:
+    """The people of the user's tables, which need no markers, and no column that `at` names."""
+    spec = estimate.layout.spec
+    table = Table(visits, "visits") if subjects is None else Table(subjects, "subjects")
     frame = model_columns(spec, table).assign(**dict.fromkeys(at, 0.0))
-    cohort = assemble_histories(spec, no_visits(spec, Table(frame, "subjects")), frame)
+    unmeasured = {
+        n: np.nan for marker in spec.parsed_markers for n in marker.measurement_variables[:1]
+    }
+    if subjects is None:
+        cohort = assemble_histories(spec, frame.assign(**unmeasured), None)
+    elif visits is None or set(spec.hazard_covariates) <= set(frame):
+        cohort = assemble_histories(spec, no_visits(spec, Table(frame, "subjects")), frame)
+    else:
+        rows = model_columns(spec, Table(visits, "visits")).assign(**unmeasured)
+        cohort = assemble_histories(spec, rows.drop(columns=list(at), errors="ignore"), frame)
     if estimate.weights is None or estimate.weights not in table:
         return cohort
     columns = Columns(table, spec, "row")
@@ -98,8 +108,7 @@ def incidence(
     # Under "source" the random effects are as in the source population whenever follow-up begins.
     known = known_at(replace(profiles, entry=starts), starts)
     total = np.zeros((len(times), len(estimate.layout.causes) + 1))
-    # A sixteenth of the width makes a batch large enough to share among threads.
-    for rows in batches(len(known), 1 + len(times) // 16):
+    for rows in batches(len(known), len(times)):
         found = risks(estimate, known.of(rows), np.tile(times, (len(rows), 1)))[..., 0]
         total += np.tensordot(weights[rows], found, 1)
     return np.asarray(total / weights.sum())

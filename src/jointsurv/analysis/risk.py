@@ -1,6 +1,6 @@
 """Each cause's cumulative incidence after a landmark, integrated over the random effects."""
 
-from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.design.time_rule import ORDERS
 from jointsurv.errors import ModelError, refusal
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.kernel import MAX_NODES
 from jointsurv.likelihood.backend import Accuracy
 from jointsurv.likelihood.integrand import Integrand
 
@@ -32,16 +33,24 @@ _LEVELS = (
 # Two levels that agree this well leave the finer one within a fraction of it.
 _AGREEMENT = 4e-5
 # The most subjects times horizons times parameter vectors to hold at once, in a thread.
-_MOST_AT_ONCE = 2**18
+_MOST_AT_ONCE = 2**20
+# Horizons are reached in stages, which end at these multiples of the longest follow-up. Beyond the
+# last, survival is too steep in the random effects for the kernel's finest rule.
+_STAGES = (2, 8, 64)
+# Later stages would ask for vast grids, and their errors count only for those who are left.
+_LATER_NODES = 2**16
+_NEGLIGIBLE = 1e-6
 
 
 class _Forecast:
     """Some subjects' integrals at one level of refinement, ready for any parameters."""
 
-    def __init__(self, estimate: Estimate, integrand: Integrand, panels: Panels, step: int) -> None:
+    def __init__(
+        self, estimate: Estimate, integrand: Integrand, panels: Panels, step: int, max_nodes: int
+    ) -> None:
         level, place = _LEVELS[step], ORDERS.index(estimate.optimisation.time_order) + step
         rule = estimate.layout.time_rule(ORDERS[min(place, len(ORDERS) - 1)], estimate.parameters)
-        self._panels, self._accuracy = panels, Accuracy(rule, level.tolerance)
+        self._panels, self._accuracy = panels, Accuracy(rule, level.tolerance, max_nodes)
         self._integral = integrand.given_all(
             integrand.history(rule),
             panels.nodes(integrand.cohort, level.size),
@@ -61,33 +70,56 @@ class _Forecast:
 
 
 def _refined(
-    estimate: Estimate, known: Cohort, horizons: Floats, draws: Floats | None, quantiles: Floats
+    estimate: Estimate, known: Cohort, horizons: Floats, draws: Floats, max_nodes: int = MAX_NODES
 ) -> Floats:
-    """Refines each subject until two levels agree, so no result depends on another subject."""
+    """`_Forecast.chances`, with a last axis for the estimate and then each draw. NaN if it fails.
+
+    Each subject is refined until two levels agree, so no result depends on another subject.
+    """
     layout, open_ = estimate.layout, np.arange(len(known))
-    found = np.full((*horizons.shape, len(layout.causes) + 1, 1 + len(quantiles)), np.nan)
+    found = np.empty((*horizons.shape, len(layout.causes) + 1, 1 + len(draws)))
     integrand = Integrand(layout, known, forecast=True)
     panels = Panels.until(horizons, layout, known, accuracy_of(estimate).rule)
-    before = _Forecast(estimate, integrand, panels, 0).chances(estimate.parameters)
+    before = _Forecast(estimate, integrand, panels, 0, max_nodes).chances(estimate.parameters)
     for step in range(1, len(_LEVELS)):
         panels = panels.split(2) if _LEVELS[step].halves else panels
-        forecast = _Forecast(estimate, integrand, panels, step)
+        forecast = _Forecast(estimate, integrand, panels, step, max_nodes)
         found[open_, ..., 0] = chances = forecast.chances(estimate.parameters)
-        if draws is not None:
-            sampled = np.stack([forecast.chances(parameters) for parameters in draws], axis=-1)
-            found[open_, ..., 1:] = np.moveaxis(np.quantile(sampled, quantiles, axis=-1), 0, -1)
-        doubtful = np.unique(np.nonzero(~(np.abs(chances - before) <= _AGREEMENT))[0])
+        for place, parameters in enumerate(draws, 1):
+            found[open_, ..., place] = forecast.chances(parameters)
+        agrees = np.abs(chances - before) <= _AGREEMENT
+        if agrees.all():
+            return found
+        doubtful = np.unique(np.nonzero(~agrees)[0])
         open_, before, panels = open_[doubtful], chances[doubtful], panels.of(doubtful)
-        if not len(open_):
-            break
         integrand = Integrand(layout, known.of(open_), forecast=True)
     found[open_] = np.nan
     return found
 
 
-def batches(count: int, width: int) -> Iterator[Ints]:
+def _in_stages(estimate: Estimate, known: Cohort, horizons: Floats, draws: Floats) -> Floats:
+    """`_refined`, going no further in time for a subject once an event is all but certain."""
+    span = np.maximum(estimate.layout.encoding.last_exit, known.exit - known.origin)
+    limits = [known.origin + multiple * span[:, None] for multiple in _STAGES]
+    found = _refined(estimate, known, np.minimum(horizons, limits[0]), draws)
+
+    def unfinished(limit: Floats) -> Ints:
+        is_left = found[:, -1, -1].max(axis=-1) > _NEGLIGIBLE
+        return np.flatnonzero(is_left & (horizons[:, -1] > limit[:, 0]))
+
+    for start, stop in pairwise(limits):
+        if not len(rows := unfinished(start)):
+            return found
+        times = np.hstack([start, np.clip(horizons, start, stop)])[rows]
+        later = _refined(estimate, known.of(rows), times, draws, _LATER_NODES)
+        found[rows] += (later[:, 1:] - later[:, :1]) / later[:, :1, -1:] * found[rows, -1:, -1:]
+    found[unfinished(limits[-1])] = np.nan
+    return found
+
+
+def batches(count: int, width: int) -> list[Ints]:
     """Places among `count` subjects, few enough at a time to hold `width` forecasts of each."""
-    yield from np.array_split(np.arange(count), min(count, 1 + count * width // _MOST_AT_ONCE))
+    return np.array_split(np.arange(count), min(count, 1 + count * width // _MOST_AT_ONCE))
 
 
 def parameter_draws(estimate: Estimate, count: int, seed: int | None) -> Floats:
@@ -124,16 +156,18 @@ def risks(
     `known` is a cohort cut at its landmarks by `Cohort.until`. `horizons` has a sorted row for each
     subject, on the formulas' clock and from the landmark on. Quantiles are over `draws`.
     """
-    wanted = np.empty(0) if draws is None or quantiles is None else quantiles
-    width = horizons.shape[1] * (1 if draws is None else 1 + len(draws) // 10)
+    sampled = np.empty((0, 0)) if draws is None or quantiles is None else draws
+
+    def of_batch(batch: Cohort) -> Floats:
+        found = _in_stages(estimate, batch, horizons[batch.position], sampled)
+        if quantiles is None or not len(sampled):
+            return found
+        return np.stack([found[..., 0], *np.quantile(found[..., 1:], quantiles, axis=-1)], axis=-1)
 
     def of_shard(shard: Cohort) -> Floats:
-        parts = [
-            shard.of(rows) if len(rows) < len(shard) else shard
-            for rows in batches(len(shard), width)
-        ]
+        parts = batches(len(shard), horizons.shape[1] * (1 + len(sampled)))
         return np.concatenate(
-            [_refined(estimate, part, horizons[part.position], draws, wanted) for part in parts]
+            [of_batch(shard.of(rows) if len(parts) > 1 else shard) for rows in parts]
         )
 
     found = by_shard(known, of_shard)

@@ -13,7 +13,7 @@ from jointsurv.analysis.censoring import Censoring, entry_groups, quantile_group
 from jointsurv.analysis.risk import risks
 from jointsurv.arrays import Floats, Ints, Mask, group_sums
 from jointsurv.data.cohort import CENSORED, Cohort
-from jointsurv.errors import DataError, listing
+from jointsurv.errors import DataError
 from jointsurv.estimation.estimate import Estimate
 
 # Takes subjects cut at a landmark, and horizons. Returns risks: subjects by horizons by causes.
@@ -98,10 +98,10 @@ class Window:
 
 
 def _causes(estimate: Estimate, cohort: Cohort) -> Ints:
-    labels = [cause.label for cause in estimate.layout.causes]
-    if unseen := [label for label in cohort.causes if label not in labels]:
-        raise DataError(f"The fit has no cause {listing(unseen)}, only {listing(labels)}.")
-    return np.asarray(np.array([*map(labels.index, cohort.causes), CENSORED])[cohort.cause])
+    places = np.full(len(cohort), CENSORED)
+    for place, cause in enumerate(estimate.layout.causes):
+        places[cohort.had(cause.label)] = place
+    return places
 
 
 def windows(

@@ -18,6 +18,8 @@ from jointsurv.cli.paths import check_outputs
 SUBCOMMANDS = (
     "demo",
     "fit",
+    "predict",
+    "accuracy",
     "diagnose",
     "report",
     "scan",

@@ -135,6 +135,7 @@ class Accuracy(Predictions):
         """
         z = critical_value(level)
         require_count(folds, 2, "folds")
+        require_count(seed or 0, 0, "seed")
         times = (landmark, horizon, after)
         found = self._windows(visits, subjects, times, entry_groups, folds, seed)
         return validation.accuracy_table(found, self.causes, z)

@@ -11,7 +11,7 @@ from jointsurv.analysis import forecasts, histories, incidence, landmarks, poste
 from jointsurv.analysis.landmarks import Landmark
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
-from jointsurv.errors import ModelError
+from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit.base import Estimates
 from jointsurv.threads import using_threads
@@ -57,6 +57,7 @@ class Predictions(Estimates):
         if level is not None:
             critical_value(level)
             require_count(draws, 2, "draws")
+            require_count(seed or 0, 0, "seed")
             sampled = risk.parameter_draws(estimate, draws, seed)
             quantiles = np.array([1 - level, 1 + level]) / 2
         with using_threads(self.threads):
@@ -210,6 +211,7 @@ class Predictions(Estimates):
         *,
         start: float | None = None,
         at: Mapping[str, Any] | None = None,
+        visits: Any = None,
         subjects: Any = None,
     ) -> pd.DataFrame:
         """A population's cumulative incidence: `time`, `cause`, `risk`, and event-free `survival`.
@@ -221,6 +223,7 @@ class Predictions(Estimates):
             times: On the model's clock, which under `"reset"` is the time since entry.
             start: By default, the origin.
             at: Covariate values to give everyone, which standardises the curve over the rest.
+            visits: Needed only for covariates that `subjects` lacks. Markers are not read.
             subjects: Whose covariates to average over. By default, the fitted subjects. None are
                 needed if `at` sets every covariate, or there is no covariate.
         """
@@ -229,12 +232,17 @@ class Predictions(Estimates):
         if not isinstance(at, Mapping):
             raise ModelError("at must be a dict of covariates' values.")
         with using_threads(self.threads):
-            if subjects is not None:
-                cohort = incidence.population(estimate, subjects, at)
-            elif set(self.model.hazard_covariates) <= at.keys():
+            if not (free := [n for n in self.model.hazard_covariates if n not in at]):
                 cohort = incidence.anyone(self.model)
+            elif visits is not None or subjects is not None:
+                cohort = incidence.population(estimate, visits, subjects, at)
+            elif self._fitted_cohort is not None:
+                cohort = self._fitted_cohort
             else:
-                cohort = self._cohort(None, None)
+                raise ModelError(
+                    f"This fit holds no data. Pass subjects= to average over {listing(free)}, or "
+                    "give values with at=."
+                )
             start = cohort.origin if start is None else start
             found = incidence.incidence(estimate, cohort, start, grid, at)
         count = len(self.causes)
