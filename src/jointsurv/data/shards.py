@@ -42,7 +42,7 @@ class LocalShards(Generic[T]):
     def map(self, function: Callable[..., R], *arguments: Any) -> list[R]:
         return threaded_map(lambda piece: function(piece, *arguments), self.pieces)
 
-    def derive(self, function: Callable[..., R], *arguments: Any) -> "LocalShards[R]":
+    def derive(self, function: Callable[..., R], *arguments: Any) -> Shards[R]:
         return LocalShards(self.map(function, *arguments))
 
     def first(self, function: Callable[..., R], *arguments: Any) -> R:

@@ -1,6 +1,7 @@
 """Learning what each factor of a formula is, and expanding terms into columns as formulaic does."""
 
 import ast
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -36,6 +37,8 @@ _CONTRASTS = {
 }
 # A covariate this many standard deviations from zero is centred, to keep digits in the Hessian.
 _FAR_FROM_ZERO = 10
+_MOST_CODES = 20
+_NUMBER_WITH_UNIT = re.compile(r"\W*[\d.,]+\s*\D{0,8}")
 
 
 def _site(cohort: Cohort, marker: str | None, expression: str) -> Points:
@@ -89,18 +92,21 @@ def merge_levels(found: Sequence[Sequence[Any]], declared: Sequence[Any] | None)
 
 
 def _refuse_numbers_as_text(name: str, levels: tuple[str, ...]) -> None:
-    numbers = pd.to_numeric(
-        np.array([v.replace(",", ".") for v in levels], dtype=object), errors="coerce"
-    )
+    """A few whole numbers written as text are codes. Anything else like a number is in doubt."""
+    written = np.array([level.replace(",", ".") for level in levels], dtype=object)
+    numbers = pd.to_numeric(written, errors="coerce")
     words = [level for level, number in zip(levels, numbers, strict=True) if np.isnan(number)]
-    if len(words) >= len(levels) / 2:
+    with_units = sum(bool(_NUMBER_WITH_UNIT.fullmatch(level)) for level in levels)
+    if 0 < len(words) < len(levels):
+        held = f"numbers and also {listing(map(repr, words))}"
+    elif with_units > max(_MOST_CODES, len(levels) / 2) or (not words and np.any(numbers % 1)):
+        held = f"numbers as text, such as {levels[0]!r}"
+    else:
         return
-    if words or len(levels) > 20 or np.any(numbers % 1):
-        held = f"numbers and also {listing(map(repr, words))}" if words else "numbers as text"
-        raise DataError(
-            f"The column '{name}' holds {held}. Make it numeric, or write C({name}) if its values "
-            "are categories."
-        )
+    raise DataError(
+        f"The column '{name}' holds {held}. Make it numeric, or write C({name}) if its values are "
+        "categories."
+    )
 
 
 def _coding(call: str | None) -> tuple[Any, list[str] | None]:

@@ -203,7 +203,8 @@ class Layout:
         ]
 
     def _add_cause(self, cause: CauseEncoding, frailty: Predictor) -> CauseModel:
-        baseline = BASELINES[self.spec.baseline_of(cause.label)[0]](cause.knots)
+        kind = BASELINES[self.spec.baseline_of(cause.label)[0]]
+        baseline = kind(cause.knots, self.encoding.first_entry)
         count = len(baseline.names) - baseline.has_intercept
         functions: list[Pieces] = [()] * baseline.has_intercept
         functions += [(BaselineFunction(baseline, j),) for j in range(count)]

@@ -84,7 +84,7 @@ def find_cuts(predictors: Iterable[Predictor], cohort: Cohort, upper: Floats) ->
     by_delay: dict[float, list[str]] = {}
     for piece in _pieces(predictors):
         if isinstance(piece, BaselineFunction):
-            knots.update(piece.baseline.knots)
+            knots.update(piece.baseline.cuts)
         else:
             delay = piece.association.delay if isinstance(piece, Applied) else 0.0
             by_delay.setdefault(delay, []).extend(expressions_in([(Term((piece,)),)]))

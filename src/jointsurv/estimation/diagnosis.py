@@ -58,20 +58,14 @@ def failure(layout: Layout, surface: Surface, outcome: Outcome) -> str | None:
     places = _leading(surface.changes(point.at, outcome.point.newton))
     if outcome.ending is Ending.DIVERGING:
         return f"There is no finite maximum in {shown(places)}. {_advice(layout, places)}"
-    parameters = surface.parameters(point.at)
-    for cause in layout.causes:
-        shapes = [cause.baseline.exponent(parameters[where]) for where in cause.baselines]
-        if any(shape is not None and shape < 0.05 for shape in shapes):
-            return (
-                f"The Weibull shape of the cause '{cause.label}' runs to zero: its hazard falls "
-                "faster than a Weibull one can from this origin. Use another baseline."
-            )
+    if outcome.ending is Ending.EXTREME:
+        return surface.extreme(point.at)
     if outcome.ending is Ending.OUT_OF_STEPS:
         return (
             f"The limit on steps (max_steps) was reached while {shown(places)} still moved. If "
             "more steps do not help, the data say too little about them: simplify the model."
         )
-    return f"No step improves the likelihood, yet it is not at a maximum in {shown(places)}. {_advice(layout, places)}"
+    return f"No step leads on to a maximum in {shown(places)}. {_advice(layout, places)}"
 
 
 def boundary(layout: Layout, parameters: Floats, covariance: Floats) -> tuple[str, ...]:
@@ -86,7 +80,6 @@ def boundary(layout: Layout, parameters: Floats, covariance: Floats) -> tuple[st
         if not others:
             found.append(f"the variance of {names[j]} is zero")
         else:
-            found.append(
-                f"{names[j]} has a correlation of 1 or -1 with {'a combination of ' * (len(others) > 1)}{listing(others)}"
-            )
+            rest = "a combination of " * (len(others) > 1) + listing(others)
+            found.append(f"{names[j]} has a correlation of 1 or -1 with {rest}")
     return tuple(found)

@@ -138,7 +138,8 @@ def _require_comparable(estimates: Mapping[str, Estimate]) -> None:
             reasons = ["have different times or marker values, or the same on different scales"]
         if reasons:
             raise ModelError(
-                f"The likelihoods of '{first_name}' and '{name}' cannot be compared: they {reasons[0]}."
+                f"The likelihoods of '{first_name}' and '{name}' cannot be compared: they "
+                f"{reasons[0]}."
             )
     for estimate in estimates.values():
         require_likelihood(estimate, "a comparison")

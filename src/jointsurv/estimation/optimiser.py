@@ -67,6 +67,9 @@ class Surface(Protocol):
     def evaluate(self, at: Floats, hessian: Floats | None = None) -> Point:
         """With a value of minus infinity where it is undefined. A given Hessian is passed on."""
 
+    def extreme(self, at: Floats) -> str | None:
+        """What, if anything, has run too far there to come back."""
+
     def reach(self, at: Floats, step: Floats) -> float:
         """The most that a step changes any linear predictor through one parameter."""
 
@@ -77,6 +80,7 @@ class Surface(Protocol):
 class Ending(Enum):
     SETTLED = "settled"
     DIVERGING = "diverging"  # Steps stay long while they gain nothing.
+    EXTREME = "extreme"
     STUCK = "stuck"
     OUT_OF_STEPS = "out of steps"
 
@@ -135,6 +139,7 @@ def maximise(surface: Surface, point: Point, stop: Stop, most_steps: int) -> Out
         idle = idle + 1 if distance < 1e-3 and reach > 0.05 else 0
         for ending, ends in (
             (Ending.DIVERGING, idle >= 4),
+            (Ending.EXTREME, steps > 2 and surface.extreme(point.at)),
             (Ending.STUCK, radius < 1e-9),
             (Ending.OUT_OF_STEPS, steps >= most_steps),
         ):

@@ -10,7 +10,7 @@ from jointsurv.arrays import Floats, Mask
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import LocalShards
 from jointsurv.estimation.chart import Chart
-from jointsurv.estimation.optimiser import Stop, maximise
+from jointsurv.estimation.optimiser import Ending, Stop, maximise
 from jointsurv.estimation.start import Start
 from jointsurv.estimation.surface import Sample, Surface
 from jointsurv.likelihood.objective import Objective
@@ -78,6 +78,8 @@ class Pilot:
         if first.value == -np.inf:
             return first.value, parameters
         outcome = maximise(surface, first, Stop(distance, np.inf), _MOST_STEPS)
+        if outcome.ending is Ending.EXTREME:  # Only the whole cohort may decide that.
+            return first.value, parameters
         at, last = outcome.point.at, outcome.point.at + outcome.point.newton
         # A short last step is taken on trust, which saves evaluating it.
         trusted = np.linalg.norm(outcome.point.newton) < 0.2 and surface.allows(last)

@@ -15,8 +15,9 @@ from jointsurv.data.shards import Shards
 from jointsurv.design.layout import CauseModel, Layout, MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.errors import DataError
+from jointsurv.estimation import extremes
+from jointsurv.estimation.extremes import Spread
 from jointsurv.estimation.identification import refuse_collinear
-from jointsurv.kernel import ONE
 from jointsurv.spec.blocks import Covariance
 
 
@@ -26,6 +27,7 @@ class Start:
     metric: Floats  # A step's squared length is the mean squared change in the linear predictors.
     reach: Floats  # By parameter: the most that a unit step changes any linear predictor.
     random_root: Floats  # The Cholesky factor of a plausible covariance of the random effects.
+    spreads: list[Spread]
 
 
 @dataclass(frozen=True)
@@ -70,28 +72,17 @@ def _frailty_gram(cohort: Cohort, layout: Layout, cause: str) -> _Gram:
     return _Gram.of(Points.at(cohort, cohort.exit).matrix(columns), np.empty(0))
 
 
-def _hazard_gram(cohort: Cohort, layout: Layout, cause: CauseModel, effects: Floats) -> _Gram:
-    """Of the log hazard's derivatives by the cause's parameters, averaged over z.
+def _hazard_gram(cohort: Cohort, layout: Layout, cause: CauseModel) -> _Gram:
+    """Of the columns of the cause's terms, at exit and midway to it.
 
-    They are taken at exit and midway to it. Sums are the events and the time at risk.
+    Sums are the events and the time at risk.
     """
-    handling = layout.spec.entry_handling
+    handling, weights = layout.spec.entry_handling, cohort.case_weights
     entry = np.full(len(cohort), cohort.origin) if handling == "ignore" else cohort.entry
     times = np.concatenate([cohort.exit, (entry + cohort.exit) / 2])
     points = Points.at(cohort, times, np.tile(np.arange(len(cohort)), 2))
-    first, size = cause.coefficients.start, cause.coefficients.stop - cause.coefficients.start
-    terms = [term for term in cause.predictor if term.multiplier != ONE]
-    columns = points.matrix([term.pieces for term in terms])
-    gram = _Gram.of(columns, np.empty(0))
-    of_terms = np.vstack([effects, np.eye(1, effects.shape[1])])[[term.effect for term in terms]]
-    owner = np.eye(size)[[term.multiplier - first for term in terms]]
-    products = owner.T @ (gram.products * (of_terms @ of_terms.T)) @ owner
-    largest = gram.largest * np.linalg.norm(of_terms, axis=1) @ owner
-    weights = cohort.case_weights
-    sums = np.array(
-        [weights[cohort.had(cause.label)].sum(), np.sum(weights * (cohort.exit - entry))]
-    )
-    return _Gram(products, largest, gram.count, sums)
+    sums = [weights[cohort.had(cause.label)].sum(), np.sum(weights * (cohort.exit - entry))]
+    return _Gram.of(points.matrix([term.pieces for term in cause.predictor]), np.array(sums))
 
 
 class _Starter:
@@ -101,6 +92,7 @@ class _Starter:
         self.parameters, self.metric, self.reach = np.zeros(size), np.eye(size), np.ones(size)
         self.random_metric, self.random_reach = np.eye(n_random), np.ones(n_random)
         self.random_covariance = np.eye(n_random)
+        self.spreads: list[Spread] = []
 
     def _scale(self, where: slice, means: Floats, largest: Floats) -> None:
         self.metric[where, where], self.reach[where] = means, largest
@@ -145,6 +137,16 @@ class _Starter:
         self._scale(marker.own, np.diag(step**2), step)
         random = slice(fixed.stop, None)
         self._add_random(marker.name, means[random, random] / unit**2, gram.largest[random] / unit)
+        if not marker.family.is_continuous:
+            effects = self.layout.effects
+            random_terms = [t for t in marker.trajectory if effects[t.effect].random is not None]
+            terms = tuple(sorted(random_terms, key=lambda term: effects[term.effect].random or 0))
+            message = (
+                f"The random effects of '{marker.name}' grow without limit. This is separation by "
+                "subject: its values vary too little within subjects. Use fewer random effects."
+            )
+            limit = extremes.LARGEST_MARKER_SPREAD
+            self.spreads.append(Spread(terms, means[random, random], limit, message))
 
     def add_distribution(self) -> Floats:
         layout, block = self.layout, self.layout.distribution
@@ -164,16 +166,23 @@ class _Starter:
         return root
 
     def add_cause(self, cause: CauseModel, effects: Floats) -> None:
-        gram = reduce(_Gram.__add__, self.shards.map(_hazard_gram, self.layout, cause, effects))
-        free, names = (
-            self._free(cause.coefficients),
-            self.layout.parameters.names[cause.coefficients],
-        )
-        where = f"the hazard of the cause '{cause.label}', while anyone is at risk"
-        refuse_collinear(gram.means[np.ix_(free, free)], [names[k][1] for k in free], where)
+        """The log hazard's derivatives by the cause's parameters are averaged over z."""
+        gram = reduce(_Gram.__add__, self.shards.map(_hazard_gram, self.layout, cause))
+        terms, where = cause.predictor, cause.coefficients
+        of_terms = np.vstack([effects, np.eye(1, effects.shape[1])])[[t.effect for t in terms]]
+        owner = np.equal.outer([t.multiplier for t in terms], np.arange(where.start, where.stop))
+        means = owner.T @ (gram.means * (of_terms @ of_terms.T)) @ owner
+        self._scale(where, means, gram.largest * np.linalg.norm(of_terms, axis=1) @ owner)
+        free, names = self._free(where), self.layout.parameters.names[where]
+        place = f"the hazard of the cause '{cause.label}', while anyone is at risk"
+        refuse_collinear(means[np.ix_(free, free)], [names[k][1] for k in free], place)
         events, exposure = gram.sums
         self.parameters[list(cause.intercepts)] = np.log((events or 1) / exposure)
-        self._scale(cause.coefficients, gram.means, gram.largest)
+        message = (
+            f"The dependence of the cause '{cause.label}' on the random effects grows without "
+            "limit. This is separation: it has too few events to bound it. Simplify its hazard."
+        )
+        self.spreads.append(Spread(terms, gram.means, extremes.LARGEST_HAZARD_SPREAD, message))
 
 
 def _inverse(gram: Floats) -> Floats:
@@ -198,7 +207,7 @@ def find_start(layout: Layout, shards: Shards[Cohort], held: Collection[int]) ->
     root = starter.add_distribution()
     for cause in layout.causes:
         starter.add_cause(cause, _effects(layout, starter.parameters, root))
-    return Start(starter.parameters, starter.metric, starter.reach, root)
+    return Start(starter.parameters, starter.metric, starter.reach, root, starter.spreads)
 
 
 def scattered(layout: Layout, start: Start, count: int) -> Sequence[Floats]:

@@ -8,6 +8,7 @@ from scipy.linalg import solve_triangular
 
 from jointsurv.arrays import Floats, Mask
 from jointsurv.estimation.chart import Chart
+from jointsurv.estimation.extremes import extreme
 from jointsurv.estimation.optimiser import Point
 from jointsurv.estimation.start import Start
 from jointsurv.likelihood.backend import Accuracy, Derivative
@@ -44,7 +45,7 @@ class Surface:
         ridge: float = 0.0,
         report: Callable[[Floats, float], None] = lambda parameters, value: None,
     ) -> None:
-        self.sample, self._chart, self._reach = sample, chart, start.reach
+        self.sample, self._chart, self._start = sample, chart, start
         self._choose, self._ridge, self._report = choose, ridge, report
         self._origin = chart.coordinates(parameters)
         moving = np.ones(len(self._origin), dtype=bool) if moving is None else moving
@@ -89,9 +90,12 @@ class Surface:
             hessian = self._axes.T @ hessian @ self._axes / unit - self._ridge * np.eye(len(at))
         return Point(at, value, gradient, hessian) if np.isfinite(hessian).all() else undefined
 
+    def extreme(self, at: Floats) -> str | None:
+        return extreme(self.sample.objective.layout, self._start.spreads, self.parameters(at))
+
     def changes(self, at: Floats, step: Floats) -> Floats:
         """By parameter: the most that the step changes any linear predictor through it."""
-        return np.asarray(np.abs(self.jacobian(at) @ step) * self._reach)
+        return np.asarray(np.abs(self.jacobian(at) @ step) * self._start.reach)
 
     def reach(self, at: Floats, step: Floats) -> float:
         return float(self.changes(at, step).max(initial=0))

@@ -33,10 +33,12 @@ def _p_value(value: float) -> str:
 def facts(estimate: Estimate) -> dict[str, str]:
     """What was fitted to whom, and how it went."""
     spec, census = estimate.layout.spec, estimate.census
+    handling, origin = spec.entry_handling, spec.origin
+    origin = origin if isinstance(origin, str) else f"{origin:g}"
     aic, bic = information_criteria(estimate)
     events = [f"{count:,} of cause {cause}" for cause, count in census.events.items() if count]
     found = {
-        "Entry": f'"{spec.entry_handling}": {ENTRY_HANDLING[spec.entry_handling]}; origin {spec.origin}',
+        "Entry": f'"{handling}": {ENTRY_HANDLING[handling]}; origin {origin}',
         "Subjects": f"{census.subjects:,}, of whom {census.delayed:,} entered after the origin",
         "Events": f"{', '.join(events)}; {census.censored:,} censored",
     }
@@ -61,6 +63,11 @@ def facts(estimate: Estimate) -> dict[str, str]:
     )
     shift = estimate.optimisation.quadrature_shift
     found["Converged"] = f"yes; finer quadrature moved no estimate over {shift:.1g} standard errors"
+    for cause in estimate.layout.causes:
+        places = set(range(cause.coefficients.start, cause.coefficients.stop)) - set(estimate.held)
+        if census.events.get(cause.label, 0) < 2 * len(places):
+            caution = f"Cause {cause.label} has too few events for its estimates to be trusted."
+            found["Caution"] = f"{found.get('Caution', '')} {caution}".strip()
     if estimate.boundary:
         found["Boundary fit"] = (
             f"{'; '.join(estimate.boundary)}. Intervals for those random-effect parameters do not "

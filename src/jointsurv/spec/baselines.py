@@ -27,7 +27,8 @@ class Baseline:
     kind: ClassVar[str] = "exponential"
     takes_knots: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True  # Whether its first function is the constant 1.
-    knots: tuple[float, ...] = ()  # Since the origin.
+    knots: tuple[float, ...] = ()  # Since the origin, as is the next.
+    first_entry: float = 0.0
 
     @classmethod
     def placed(cls, knots: tuple[float, ...] | None, events: Events) -> Self:
@@ -38,6 +39,11 @@ class Baseline:
     def names(self) -> list[str]:
         """Its parameters."""
         return ["log_rate"]
+
+    @property
+    def cuts(self) -> tuple[float, ...]:
+        """Where its functions are not smooth."""
+        return self.knots
 
     def functions(self, elapsed: Floats) -> list[Floats]:
         """Its functions of time, without the intercept."""
@@ -116,7 +122,9 @@ class Spline(Baseline):
     """A natural cubic spline. `spline[j]` is the log hazard at knot j, less that at knot 0.
 
     Its outer knots lie among the events and it is linear beyond them, so no coefficient belongs
-    to the time before the earliest entry or after a cause's last event.
+    to the time before the earliest entry or after a cause's last event. Before a late earliest
+    entry its slope is that from its first knot to its last: the slope at one end is too uncertain
+    to carry so far.
     """
 
     kind = "spline"
@@ -145,7 +153,19 @@ class Spline(Baseline):
         return ["log_rate", *(f"spline[{j}]" for j in range(1, len(self.knots)))]
 
     def functions(self, elapsed: Floats) -> list[Floats]:
-        return list(natural_spline(self.knots)(elapsed).T[1:])
+        functions = list(natural_spline(self.knots)(np.maximum(elapsed, self._turn)).T[1:])
+        if self._turn:
+            functions[-1] += np.minimum(elapsed - self._turn, 0) / (self.knots[-1] - self.knots[0])
+        return functions
+
+    @property
+    def _turn(self) -> float:
+        is_late = len(self.knots) > 2 and self.first_entry > self.knots[0] / 4
+        return self.first_entry if is_late else 0.0
+
+    @property
+    def cuts(self) -> tuple[float, ...]:
+        return (self._turn, *self.knots)
 
 
 BASELINES = {cls.kind: cls for cls in (Spline, Weibull, Gompertz, Baseline, Piecewise)}
