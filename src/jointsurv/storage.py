@@ -8,6 +8,7 @@ import typing
 from collections.abc import Iterator
 from dataclasses import asdict, fields, is_dataclass
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -117,9 +118,11 @@ def _estimate(content: dict[str, Any], model: type[Specification]) -> Estimate:
     spec, encoding = model(**content["model"]), _typed(Encoding, content["encoding"])
     for atom in set(_atoms(encoding)):
         _check_atom(atom, spec)
+    if not all(a < b for cause in encoding.causes for a, b in pairwise(cause.knots)):
+        raise ValueError("a baseline's knots do not rise")
     layout = Layout(spec, encoding)
     size, hints = len(layout.parameters), typing.get_type_hints(Estimate)
-    arrays = {name: np.array(content[name], dtype=float) for name in _ARRAYS}
+    arrays: dict[str, Any] = {name: np.array(content[name], dtype=float) for name in _ARRAYS}
     if [array.shape for array in arrays.values()] != [(size,), (size, size), (size, size)]:
         raise ValueError("its parameters do not match its model")
     if not all(np.isfinite(array).all() for array in arrays.values()):
@@ -139,10 +142,6 @@ def _estimate(content: dict[str, Any], model: type[Specification]) -> Estimate:
     if not np.allclose(stated, estimate.natural, rtol=1e-6, atol=1e-9):
         raise ValueError("its named parameters do not match its parameter vector")
     return estimate
-
-
-def load(path: PathLike, model: type[Specification]) -> Estimate:
-    return restore(path, model)[0]
 
 
 def restore(path: PathLike, model: type[Specification]) -> tuple[Estimate, DataOptions]:

@@ -117,6 +117,7 @@ def test_options_settle_what_is_in_doubt(read):
     assert_clean(read(CSV.encode("utf-16"), encoding="utf-16"))
     assert_clean(read(CLEAN.fillna(-99).to_csv(index=False), missing=["-99"]))
     assert_clean(read(CLEAN.to_csv(index=False, na_rep="not done"), missing="not done"))
+    assert read("id,y\n999,999.0\n", missing=[999]).isna().to_numpy().tolist() == [[False, True]]
     dated = read("id,born\n1,01/02/1950\n2,\n", date_format="%d/%m/%Y")
     assert dated.born[0] == pd.Timestamp("1950-02-01")
     assert dated.born.isna()[1]
@@ -265,7 +266,7 @@ def test_a_sheet_with_a_title_gaps_and_numbers_typed_as_text(tmp_path):
 
 def test_a_sheet_must_be_named_when_several_could_be_meant(tmp_path):
     path = workbook(tmp_path / "a.xlsx", first=[["id"], [1]], second=[["id"], ["007"]])
-    with pytest.raises(js.DataError, match="sheets first, second.*sheet="):
+    with pytest.raises(js.DataError, match=r"sheets first, second.*sheet="):
         read_table(path)
     with pytest.raises(js.DataError, match="no sheet 'third'"):
         read_table(path, sheet="third")

@@ -199,13 +199,19 @@ def each_date(change):
         each_date(lambda dates: dates.astype(object)),
         each_date(lambda dates: dates.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
         each_date(lambda dates: dates - pd.Timestamp("1960-01-01")),
-        each_date(lambda dates: (dates - pd.Timestamp("1960-01-01")) / pd.Timedelta(days=365.25)),
     ],
-    ids=["pandas", "polars", "arrow", "text", "objects", "zoned", "durations", "numbers"],
+    ids=["pandas", "polars", "arrow", "text", "objects", "zoned", "durations"],
 )
 def test_dates_given_an_origin_and_a_unit(change):
     model = MODEL.replace(origin="birth", time_unit="years")
     assert_same_likelihood(*map(change, dated()), model)
+
+
+def test_serial_numbers_are_not_taken_for_dates():
+    serial = each_date(lambda dates: (dates - pd.Timestamp("1960")) / pd.Timedelta(days=365.25))
+    assert_same_likelihood(*map(serial, dated()), MODEL.replace(origin="birth"))
+    with pytest.raises(js.DataError, match="'birth' holds plain numbers"):
+        MODEL.replace(origin="birth", time_unit="days").fit(*map(serial, dated()))
 
 
 def test_dates_say_what_they_lack():

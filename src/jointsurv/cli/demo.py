@@ -49,7 +49,7 @@ def _errors(fit: Fit) -> pd.DataFrame:
 def _report(fit: Fit, naive: Fit, seconds: float) -> str:
     counts, right, wrong = fit.counts, _errors(fit), _errors(naive)
     table = right.assign(no_denominator=wrong.estimate, its_z=wrong.z)
-    part, term = worst = wrong.z.abs().idxmax()
+    worst = wrong.reset_index().iloc[wrong.z.abs().argmax()]
     opening = (
         f"{counts.subjects:,} simulated people survived to enter a study, between times "
         f"{_ENTRY[0]} and {_ENTRY[1]}. They made {counts.visits:,} visits; {counts.events['1']:,} "
@@ -60,8 +60,8 @@ def _report(fit: Fit, naive: Fit, seconds: float) -> str:
         f"standard errors, and is at most {right.z.abs().max():.1f}. Those who survive to entry "
         "are a selected group, so each one's likelihood is divided by the chance of surviving "
         'that long. The last two columns omit that denominator (entry_handling="source"): '
-        f"'{term}' of '{part}' is then {wrong.estimate[worst]:.3f} against a true "
-        f"{wrong.truth[worst]:.3f}, which is {abs(wrong.z[worst]):.1f} standard errors away."
+        f"'{worst.term}' of '{worst.part}' is then {worst.estimate:.3f} against a true "
+        f"{worst.truth:.3f}, which is {abs(worst.z):.1f} standard errors away."
     )
     one_place = dict.fromkeys(["z", "its_z"], "{:.1f}".format)
     return "\n\n".join(

@@ -45,6 +45,7 @@ def run_plainly(run: Callable[[Namespace], int], arguments: Namespace) -> int:
 
         try:
             with warnings.catch_warnings():
+                warnings.simplefilter("default", UserWarning)
                 warnings.showwarning = lambda message, *_, **__: report("warning", message)
                 code = run(arguments)
             sys.stdout.flush()

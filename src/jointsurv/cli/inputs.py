@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from jointsurv.cli.paths import Input
 
@@ -91,19 +92,32 @@ def add_threads_flag(parser: ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="default: one for each core")
 
 
+def add_drop_flag(parser: Any, purpose: str) -> None:
+    parser.add_argument(
+        "--drop",
+        action="extend",
+        nargs="+",
+        metavar="REASON",
+        help=f"{purpose}: missing_covariates, missing_times, exit_not_after_entry, "
+        "entry_before_origin, visits_after_exit, unknown_ids",
+    )
+
+
 def add_stored_fit(parser: ArgumentParser) -> None:
     """The positional FIT, --threads, and the data flags, for `load_fit` and `load_with_data`."""
     parser.add_argument("fit", type=Input, metavar="FIT", help="a file from jointsurv fit --save")
     add_threads_flag(parser)
+    add_drop_flag(parser, "where outcomes are read, also leave out")
     add_data_flags(parser)
 
 
 def load_fit(arguments: Namespace) -> Fit:
-    """The stored fit, set to use --threads."""
+    """The stored fit, set to use --threads and --drop."""
     from jointsurv.model import load
 
     fit = load(arguments.fit)
     fit.threads = arguments.threads
+    fit._reading = replace(fit._reading, drop=[*fit._reading.drop, *(arguments.drop or ())])
     return fit
 
 

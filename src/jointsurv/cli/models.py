@@ -10,6 +10,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jointsurv.cli.inputs import add_drop_flag
 from jointsurv.cli.paths import Input, Output
 
 if TYPE_CHECKING:
@@ -80,15 +81,9 @@ def add_model_flags(parser: ArgumentParser) -> None:
 
 def add_fit_flags(parser: ArgumentParser) -> None:
     """A flag for each option of JointModel.fit but `threads`, which has `add_threads_flag`."""
-    add = parser.add_argument_group("fitting").add_argument
-    add(
-        "--drop",
-        action="extend",
-        nargs="+",
-        metavar="REASON",
-        help="leave out, and count: missing_covariates, missing_times, exit_not_after_entry, "
-        "entry_before_origin, visits_after_exit, unknown_ids",
-    )
+    group = parser.add_argument_group("fitting")
+    add = group.add_argument
+    add_drop_flag(group, "leave out, and count")
     add(
         "--allow-early-visits",
         action="store_const",
@@ -177,7 +172,7 @@ def build_model(arguments: Namespace) -> JointModel:
     flags |= {name: _one_or_named(arguments, name) for name in ("event", "baseline", "family")}
     flags["markers"] = _markers(arguments.marker)
     flags["knots"] = _one_or_named(arguments, "knots", _knots)
-    settings = {"markers": None} | stated | _given(flags)
+    settings: dict[str, Any] = {"markers": None} | stated | _given(flags)
     for name in ("event", "time"):
         if name not in settings:
             raise _mistake(f"The model needs --{name}, or '{name}' in a --model file.")

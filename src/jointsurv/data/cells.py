@@ -149,7 +149,8 @@ class Conventions:
         """A column's values, from its cells. Each distinct cell is read once."""
         codes, distinct = pd.factorize(np.asarray(text, dtype=object))
         cells = [cell.strip() for cell in distinct]
-        given = np.array([cell != "" and cell not in self.missing for cell in cells], dtype=bool)
+        blank = {"", *(() if name in self.labels else self.missing)}
+        given = np.array([cell not in blank for cell in cells], dtype=bool)
         present = given & np.array([not self.is_spelt(cell) for cell in cells], dtype=bool)
         spellings = np.array(cells, dtype=object)
         values = self._typed(name, spellings[present].tolist())

@@ -12,7 +12,7 @@ from jointsurv.errors import DataError, ModelError, listing, refusal
 from jointsurv.spec import expressions
 from jointsurv.spec.model import DAYS_IN, Specification, label
 
-_FOR_DATES = 'For dates, name a column as the origin, and a unit: origin="birth" time_unit="years".'
+_FOR_DATES = 'Dates need a column and a unit, such as origin="birth" and time_unit="years".'
 
 
 def is_text(values: Values) -> bool:
@@ -78,7 +78,7 @@ class Columns:
         values = expressions.evaluate(text, inputs.__getitem__)
         if is_text(values):
             return values
-        if isinstance(values, list) or np.ndim(values) > 1:
+        if np.ndim(values) > 1:
             raise ModelError(f"'{text}' must give one value for each row.")
         values = np.broadcast_to(values, len(self.table))
         missing = np.zeros(len(values), dtype=bool)
@@ -97,12 +97,17 @@ class Columns:
 
     def dates_or_numbers(self, text: str) -> Values:
         """An expression's value as dates or numbers, with durations in the model's unit."""
-        values = self.value(text)
+        values, unit = self.value(text), self.spec.time_unit
+        if is_text(values) and (unit is None or np.isfinite(_level_numbers(values)).mean() > 0.5):
+            looks_dated = any(sum(map(str(v).count, "-/.")) == 2 for v in values.categories[:5])
+            values = self.as_numbers(shown(text), values, _FOR_DATES * looks_dated)
+        if unit and shown(text) == self.spec.origin and values.dtype.kind == "f":
+            raise DataError(
+                f"The origin '{shown(text)}' holds plain numbers, which cannot be put in {unit}. "
+                "Store them as dates, or leave time_unit= out to keep their own unit."
+            )
         if not is_text(values):
             return self._in_units(text, values)
-        if self.spec.time_unit is None or np.isfinite(_level_numbers(values)).mean() > 0.5:
-            looks_dated = any(sum(map(str(v).count, "-/.")) == 2 for v in values.categories[:5])
-            return self.as_numbers(shown(text), values, _FOR_DATES * looks_dated)
         # Any other way to write a date leaves the order of day and month in doubt.
         levels = values.categories.astype(str)
         parsed = pd.to_datetime(levels, format="ISO8601", errors="coerce", utc=True)
@@ -142,7 +147,7 @@ class Columns:
         codes, found = pd.factorize(values, sort=True)
         labels = [label(value) for value in found]
         if is_text(values) and not values.ordered:
-            numbers = _level_numbers(values)[found.codes]
+            numbers = _level_numbers(values)[values.categories.get_indexer(found)]
             labels = [a if np.isnan(b) else label(b) for a, b in zip(labels, numbers, strict=True)]
             known = np.isin(labels, [self.spec.censored_label, *self.spec.named_causes])
             if np.any(~np.isnan(numbers) & ~known):

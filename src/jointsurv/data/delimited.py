@@ -94,7 +94,7 @@ class _File:
             yield text, above.line_num
 
     def check_rows(self) -> tuple[set[int], int]:
-        """The places of blank rows, and the count of the rest. pandas would pad or cut a ragged row."""
+        """The blank rows, and a count of the rest. pandas would pad or cut a ragged row."""
         width, named, blank, place = self.layout.width, len(self.layout.header), set(), -1
         with self.body() as (text, above):
             records = _records(text, self.layout.delimiter, strict=True)

@@ -103,7 +103,7 @@ def _excel(cells: pd.DataFrame, wanted: Wanted, conventions: Conventions) -> Fou
         # The decimal mark applies only to the cells that hold text.
         rest = conventions.column(name, np.where(is_number, "", written))
         if rest.dtype.kind != "f":
-            return np.where(written == "", None, written)
+            return np.where(written == "", np.nan, written)
         return conventions.without_codes(np.where(is_number, stored, rest).astype(float))
 
     return names, {name: values(name, k) for name, k in headers.choose(names, wanted).items()}
@@ -170,7 +170,7 @@ def read_table(
         sheet: The sheet's name, in a workbook that has several.
         encoding: Of text that is not UTF-8, such as `"cp1252"` or `"utf-16"`.
         decimal: `"."` or `","`, where the file does not show which one 1,234 has.
-        missing: More spellings of a missing value, such as `"999"`, for every column.
+        missing: More spellings of a missing value, such as `"999"`, for all but `labels`.
         not_missing: Usual spellings of missing that are levels here, such as `"NA"`.
         date_format: For dates that are not written as 2020-12-31, such as `"%d/%m/%Y"`.
 

@@ -50,7 +50,7 @@ class Subjects:
         if not len(columns.table):
             raise DataError(f"The {columns.table.name} table has no rows.")
         self.row_subject, ids = columns.ids.factorize()
-        self.ids: pd.Index[Any] = ids.rename(self.spec.id_column)
+        self.ids: pd.Index[Any] = pd.Index(ids, name=self.spec.id_column, tupleize_cols=False)
         self.first_row = np.empty(len(ids), dtype=np.int64)
         self.first_row[self.row_subject[::-1]] = np.arange(len(columns.table))[::-1]
         self.keep = np.ones(len(ids), dtype=bool)

@@ -119,12 +119,14 @@ class Table:
             raise DataError(f"{self.name} has more than one column named '{column}'.")
         if not isinstance(self._frame, pd.DataFrame):
             return _series(self._frame, column)
-        series = self._frame[column]
+        series: pd.Series[Any] = self._frame[column]
         if (
             isinstance(series.dtype, pd.ArrowDtype)
             and series.dtype.type is pd.CategoricalDtype.type
         ):
-            return from_dictionary(series.array.__arrow_array__().to_pandas(), keeps_order=False)
+            return from_dictionary(
+                self._frame[column].array.__arrow_array__().to_pandas(), keeps_order=False
+            )
         return series
 
     def __getitem__(self, column: str) -> Values:
@@ -150,7 +152,7 @@ class Table:
         labels = pd.Index(plain, name=column, tupleize_cols=False).infer_objects()
         if labels.dtype == object and not all(map(types.is_hashable, labels)):
             raise self._unusable(column, "it holds lists")
-        if labels.dtype.kind == "f" and not labels.hasnans and any(abs(labels) > _EXACT_IN_A_FLOAT):
+        if labels.dtype.kind == "f" and np.any(np.abs(labels) > _EXACT_IN_A_FLOAT):
             raise DataError(
                 f"The column '{column}' of {self.name} holds ids past 2^53 as floating-point "
                 "numbers, which have lost digits. Store them as text or as integers."

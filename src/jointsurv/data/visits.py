@@ -18,7 +18,7 @@ from jointsurv.spec.model import Marker, label
 
 def _differ(here: Values, there: Values) -> Mask:
     if not (is_text(here) or is_text(there)):
-        return ~np.isclose(here, there, rtol=1e-6, atol=0)
+        return np.asarray(~np.isclose(here, there, rtol=1e-6, atol=0))
     sides = (pd.Categorical(values) for values in (here, there))
     first, second = (
         np.array([*map(label, s.categories), ""], dtype=object)[s.codes] for s in sides
@@ -60,7 +60,7 @@ class Visits:
             self.levels[marker.name] = values.categories.tolist()
             return np.where(values.codes < 0, np.nan, values.codes)
         remedy = {
-            "binomial": f"Code it as 0 and 1, or compare it with a level: I({marker.name} == 'yes').",
+            "binomial": f"Code it as 0 and 1, or name a level: I({marker.name} == 'yes').",
             "ordinal": "Code it as whole numbers, or as an ordered categorical.",
         }
         y = columns.as_numbers(shown(marker.response), values, remedy.get(family.name, ""))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from jointsurv.errors import ModelError
+from jointsurv.errors import DataError, ModelError
 from jointsurv.spec.transforms import TRANSFORMS, Sample
 
 Lookup = Callable[[str], Any]
@@ -185,20 +185,36 @@ def _names(node: ast.expr) -> tuple[str, ...]:
     return tuple(dict.fromkeys(n for n in found if n is not None and n not in _CONSTANTS))
 
 
+def _check_values(node: ast.expr) -> None:
+    """Refuse what cannot give a value for each row from that row alone."""
+    operands, text = _operands(node), ""
+    match node:
+        case ast.List() | ast.Tuple() | ast.Constant(None):
+            text = "stands where a column or a number is needed"
+        case ast.Compare(left, [ast.In()], [options]):
+            operands = [left]
+            if _names(options) or not isinstance(options, ast.List | ast.Tuple):
+                text = "needs a list of values after 'in'"
+        case ast.Call() if function_name(node) in TRANSFORMS:
+            if any(function_name(part) in _BASES for each in operands for part in _walk(each)):
+                text = "transforms a spline or polynomial's several columns"
+            operands = operands[:1]
+    if text:
+        raise ModelError(f"'{ast.unparse(node)}' {text}.")
+    for operand in operands:
+        _check_values(operand)
+
+
 @lru_cache(maxsize=4096)
 def variables(text: str) -> tuple[str, ...]:
     """The columns that an expression reads. Raises ModelError if it is not allowed."""
-    for node in _walk(parse(text)):
-        if function_name(node) in TRANSFORMS:
-            inner = (part for operand in _operands(node) for part in _walk(operand))
-            if any(function_name(part) in _BASES for part in inner):
-                raise ModelError(f"'{text}' transforms a spline or polynomial's several columns.")
+    _check_values(parse(text))
     return _names(parse(text))
 
 
 def numeric_variables(text: str) -> list[str]:
     """The columns that an expression does arithmetic on, or compares with a number."""
-    found = []
+    found: list[str | None] = []
     for node in _walk(parse(text)):
         operands = _operands(node)
         if isinstance(node, ast.Compare):
@@ -220,8 +236,10 @@ def _value(node: ast.expr, lookup: Lookup) -> Any:
         return _CONSTANTS[name] if name in _CONSTANTS else lookup(name)
     values = [_value(operand, lookup) for operand in _operands(node)]
     match node:
-        case ast.Constant(value):  # As floats, no power of literals can take long.
-            return np.float64(value) if type(value) in (int, float) else value
+        case ast.Constant(int() | float() as number) if not isinstance(number, bool):
+            return np.float64(number)  # As floats, no power of literals can take long.
+        case ast.Constant(value):
+            return value
         case ast.UnaryOp(op=op) | ast.BinOp(op=op):
             return _OPERATORS[type(op)](*values)
         case ast.Compare(ops=[test]):
@@ -240,7 +258,7 @@ def evaluate(text: str, lookup: Lookup) -> Any:
         with np.errstate(all="ignore"):
             return _value(parse(text), lookup)
     except (TypeError, ValueError, IndexError, ArithmeticError) as error:
-        if type(error).__module__ == ModelError.__module__:
+        if isinstance(error, ModelError | DataError):
             raise
         raise ModelError(f"Cannot evaluate '{text}': {error}") from None
 
@@ -259,7 +277,9 @@ def call_with(function: Callable[..., Any], call: ast.Call, *first: Any, skip: i
     named = {str(keyword.arg): literal(keyword.value) for keyword in call.keywords}
     try:
         return function(*first, *map(literal, call.args[skip:]), **named)
-    except (TypeError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
+        if isinstance(error, ModelError | DataError):
+            raise
         detail = str(error).split("() ")[-1]
         raise ModelError(f"'{ast.unparse(call)}' has the wrong arguments: {detail}.") from None
 

@@ -109,6 +109,13 @@ def _most_terms(text: str, depth: int = 0) -> int:
     return _most_terms(text[1:-1], depth + 1) if text.startswith(("(", "[")) else 1
 
 
+def _grouping(node: ast.expr) -> str:
+    """The argument of C() or strata()."""
+    if not expressions.variables(text := ast.unparse(node)):
+        raise ModelError(f"C() and strata() take a column, not {text}.")
+    return text
+
+
 def _factor(label: str, is_column: bool) -> Factor:
     if is_column:
         return Factor(label, expressions.column(label))
@@ -119,7 +126,7 @@ def _factor(label: str, is_column: bool) -> Factor:
             marker = expressions.dotted_name(node.args[0]) or ast.unparse(node.args[0])
             return Factor(label, link=Link(marker, expressions.call_with(ASSOCIATIONS[name], node)))
         if name in ("C", "factor"):
-            return Factor(label, ast.unparse(node.args[0]), coding=label)
+            return Factor(label, _grouping(node.args[0]), coding=label)
     return Factor(label, ast.unparse(node))
 
 
@@ -185,7 +192,7 @@ def right_side(text: str) -> RightSide:
                 offsets.append(ast.unparse(argument))
             case ast.Call(ast.Name("strata"), arguments, []):
                 for argument in arguments:
-                    source = ast.unparse(argument)
+                    source = _grouping(argument)
                     strata.append(Factor(expressions.dotted_name(argument) or source, source))
             case _:
                 terms.append(term)
@@ -216,5 +223,6 @@ def outcome(text: str) -> Outcome:
             start = ast.unparse(entry[0]) if entry else None
             return Outcome(start, ast.unparse(stop), ast.unparse(status))
     raise ModelError(
-        f"An event formula starts with Surv(entry, exit, status) or Surv(exit, status), not '{text}'."
+        "An event formula starts with Surv(entry, exit, status) or Surv(exit, status), "
+        f"not '{text}'."
     )

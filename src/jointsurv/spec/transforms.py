@@ -180,7 +180,7 @@ def _apply_poly(
 ) -> Numbers:
     if not norms:
         return np.array([x ** (k + 1) for k in range(len(centres))])
-    return np.array(_recur(x, centres, norms)[1:]) / np.sqrt(norms[1:])[:, None]
+    return np.asarray(_recur(x, centres, norms)[1:] / np.sqrt(norms[1:])[:, None])
 
 
 def _learn_scale(
