@@ -39,9 +39,11 @@ def _whole_histories(fit: Fit, visits: Any, subjects: Any) -> Cohort:
     return history(fit.model, visits, subjects, sys.float_info.max)
 
 
-def _on_a_sample(fit: Fit, subjects: Any, at: Mapping[str, Any]) -> Fit:
+def _on_a_sample(fit: Fit, visits: Any, subjects: Any, at: Mapping[str, Any]) -> Fit:
     """The same fit, holding few enough subjects to average over quickly."""
-    cohort = fit._fitted_cohort if subjects is None else population(fit._estimate, subjects, at)
+    cohort = fit._fitted_cohort
+    if visits is not None or subjects is not None:
+        cohort = population(fit._estimate, visits, subjects, at)
     if cohort is not None and len(cohort) > _MOST_AVERAGED:
         cohort = cohort.of(checks.sample(len(cohort), _MOST_AVERAGED))
     return Fit(fit._estimate, cohort, threads=fit.threads)
@@ -98,11 +100,12 @@ def subject(
 
 def incidence(
     fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
     *,
     times: ArrayLike | None = None,
     start: float | None = None,
     at: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
-    subjects: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Population curves from `Fit.cumulative_incidence`, which describes the arguments.
@@ -117,7 +120,7 @@ def incidence(
         times = np.linspace(origin if start is None else start, last, 25)
     tables = []
     for values in [at] if isinstance(at, Mapping) else at or [{}]:
-        table = _on_a_sample(fit, subjects, values).cumulative_incidence(
+        table = _on_a_sample(fit, visits, subjects, values).cumulative_incidence(
             times, start=start, at=values
         )
         group = ", ".join(f"{name} = {value}" for name, value in values.items())
@@ -228,7 +231,8 @@ def selection(
 ) -> Axes:
     """How far entrants' random effects lie from the source's, by entry time, from `Fit.selection`.
 
-    Lines are what the fit expects of those who reach entry, and dots are what their data show.
+    Lines are what the fit expects of those who reach entry, and dots are what their data show,
+    with 95% intervals.
     """
     table = fit.selection(visits, subjects, groups=groups)
     return checks.selection(axes(ax), table)

@@ -88,6 +88,14 @@ def test_entrants_are_selected_more_the_later_they_enter_and_their_data_agree():
         np.testing.assert_allclose(shifts.posterior, shifts.entrants, atol=3 / np.sqrt(1000))
 
 
+def test_shift_errors_are_the_spread_of_the_posterior_about_the_entrants():
+    model, params, *_ = case("late-entry")
+    table = model.fit(*simulated("late-entry", 4000), fixed=params).selection(groups=100)
+    entrants, posterior = table[1::3], table[2::3]
+    z = (posterior["shift"] - entrants["shift"].to_numpy()) / posterior.shift_error
+    assert z.std() == pytest.approx(1, abs=0.2)
+
+
 def test_at_risk_counts_after_entry_and_up_to_exit(two_types):
     found = two_types.at_risk(times=[3, 4, 4.5, 5, 8, 9])
     assert found.at_risk.tolist() == [0, 1, 0, 0, 1, 0]

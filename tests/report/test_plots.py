@@ -106,6 +106,16 @@ def test_incidence_draws_a_set_of_curves_for_each_setting(ax):
     np.testing.assert_allclose(line(ax, "Cause 2, x = 1"), expected[["time", "risk"]])
 
 
+def test_incidence_of_a_large_cohort_comes_from_a_sample_of_the_given_subjects(ax):
+    fit, people = (
+        fitted("cohort"),
+        pd.DataFrame({"id": range(30_000), "x": [0, 0, 1] * 10_000, "w": 0.5}),
+    )
+    plots.incidence(fit, subjects=people, times=[6], ax=ax)
+    expected = fit.cumulative_incidence([6], subjects=people).risk[0]
+    assert line(ax, "Cause 1")[0, 1] == pytest.approx(expected, abs=2e-3)
+
+
 def test_martingale_means_are_by_id_and_leave_out_missing_values(ax):
     fit, groups = fitted("cohort"), pd.Series({9: "b", 3: "a", 4: None, 5: "b", -1: "c"})
     plots.martingale_residuals(fit, against=groups, ax=ax)

@@ -61,10 +61,13 @@ def _mixtures(estimate: Estimate, cohort: Cohort, own: list[Floats], groups: int
         means.append(averaged(own_mean))
         variances.append(averaged((own_mean - means[-1].T[group]) ** 2 + own_sd**2))
     mean, sd = np.stack(means, axis=-1), np.sqrt(np.stack(variances, axis=-1))
+    # Under the model each subject's posterior mean is a draw about their entrant mean.
+    squares = (own[1] - own[0])[:, : len(names)] ** 2
+    squares *= 1 if estimate.se == "model" else weights[:, None]
+    error = np.zeros_like(mean)
+    error[..., -1] = np.sqrt(averaged(squares) / np.bincount(group, weights))
     # An effect with no variance cannot be selected.
-    shift = np.divide(
-        mean - mean[..., :1], sd[..., :1], out=np.zeros_like(mean), where=sd[..., :1] > 0
-    )
+    unit = np.where(sd[..., :1] > 0, sd[..., :1], np.inf)
     effect, place, kind = np.indices(mean.shape).reshape(3, -1)
     return pd.DataFrame(
         {
@@ -74,7 +77,8 @@ def _mixtures(estimate: Estimate, cohort: Cohort, own: list[Floats], groups: int
             "distribution": pd.Index(DISTRIBUTIONS)[kind],
             "mean": mean.ravel(),
             "sd": sd.ravel(),
-            "shift": shift.ravel(),
+            "shift": ((mean - mean[..., :1]) / unit).ravel(),
+            "shift_error": (error / unit).ravel(),
         }
     )
 

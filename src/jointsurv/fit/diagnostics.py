@@ -16,7 +16,7 @@ from jointsurv.analysis.landmarks import sorted_times
 from jointsurv.analysis.origins import sensitivity
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
-from jointsurv.errors import DataError, ModelError, listing
+from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
 from jointsurv.files import PathLike, replacing
 from jointsurv.fit.predictions import Predictions, require_count
@@ -34,17 +34,7 @@ class Diagnostics(Predictions):
     def _examining(self, visits: Any, subjects: Any) -> Iterator[Cohort]:
         """The cohort to examine, with the fit's threads in use."""
         with using_threads(self.threads):
-            cohort = self._cohort(visits, subjects)
-            if not len(cohort):
-                raise DataError("No subject is left after those that were dropped.")
-            if unknown := [
-                c for c in cohort.causes if c not in self.causes and cohort.had(c).any()
-            ]:
-                raise DataError(
-                    f"The data have causes that the fit lacks ({listing(unknown)}). Its causes are "
-                    f"{listing(self.causes)}."
-                )
-            yield cohort
+            yield self._cohort(visits, subjects)
 
     def flags(self, visits: Any = None, subjects: Any = None) -> pd.DataFrame:
         """Warnings in plain words: a `flag` and a `message` for each, and no rows if all is well.
@@ -88,7 +78,8 @@ class Diagnostics(Predictions):
 
         Returns a row for each `effect`, group and `distribution` (`"source"`, `"entrants"` or
         `"posterior"`), with its `mean`, its `sd`, and the `shift` of its mean from the source's, in
-        source standard deviations. If the model is right, the last two agree in every group.
+        source standard deviations. If the model is right, the last two agree in every group,
+        to within the standard error of their difference: the posterior row's `shift_error`.
 
         Args:
             visits: As for `JointModel.fit`.

@@ -67,7 +67,7 @@ def _entry(estimate: Estimate, cohort: Cohort, at_risk: Figure) -> Chapter:
         overall, by_entry = entry.selection(estimate, cohort, 1, 10)
         caption = (
             "Lines are the shift that the fit expects in those who reach entry. Dots are what "
-            "their data show, and should follow the lines."
+            "their data show, with 95% intervals that should usually cross the lines."
         )
         draw = partial(checks.selection, table=by_entry)
         chapter.figures.append(Figure("Selection at entry", caption, draw))

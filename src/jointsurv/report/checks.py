@@ -137,10 +137,12 @@ def selection(ax: Axes, table: pd.DataFrame) -> Axes:
     for k, (effect, rows) in enumerate(table.groupby("effect", sort=False)):
         entrants, seen = (rows[rows.distribution == kind] for kind in ("entrants", "posterior"))
         name = text(f"Entrants' {effect}")
-        ax.plot(entrants.entry, entrants["shift"], "_-", color=f"C{k}", label=name)
-        ax.plot(seen.entry, seen["shift"], "o", color=f"C{k}", markersize=4)
+        ax.plot(entrants.entry, entrants["shift"], ".-", ms=2, color=f"C{k}", label=name)
+        reach, beside = critical_value(0.95) * seen.shift_error, 0.008 * k * np.ptp(seen.entry)
+        ax.errorbar(seen.entry + beside, seen["shift"], reach, fmt="o", color=f"C{k}", ms=4, lw=0.8)
+    headroom(ax, 0.2)
     guide(ax, "Given their data", marker="o", markersize=4, linestyle="")
-    return labelled(ax, "Time of entry", "Mean random effect, in source SDs")
+    return labelled(ax, "Time of entry", "Mean random effect, in source SDs", "upper left", 2)
 
 
 def calibration(ax: Axes, table: pd.DataFrame) -> Axes:

@@ -57,7 +57,8 @@ def baselines(ax: Axes, table: pd.DataFrame, clock: str) -> Axes:
         label = cause_name(f"{cause}, {stratum}" if stratum else str(cause))
         band(ax, rows.time, rows, f"C{k}")
         ax.plot(rows.time, rows.hazard.mask(rows.extrapolated), color=f"C{k}", label=label)
-        ax.plot(rows.time, rows.hazard, color=f"C{k}", linestyle=":")
+        unseen = rows.extrapolated.rolling(3, min_periods=1, center=True).max() > 0
+        ax.plot(rows.time, rows.hazard.where(unseen), color=f"C{k}", linestyle=":")
     if table.extrapolated.any():
         guide(ax, "Extrapolated", linestyle=":")
     ax.set_yscale("log")

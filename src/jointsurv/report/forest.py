@@ -48,10 +48,11 @@ def forest(ax: Axes, table: pd.DataFrame, level: float) -> Axes:
         ax.hlines(places[own], lower[own], upper[own], color=f"C{k}")
         ax.plot(ratio[own], places[own], "s", color=f"C{k}", markersize=4, label=cause_name(name))
     ax.set_xscale("log")
-    if (span := max(upper.max(), 1) / min(lower.min(), 1)) < 3:
+    if (span := max(upper.max(), 1) / min(lower.min(), 1)) < 2.5:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     elif span < 1000:
-        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        leading = (1, 1.5, 2, 3, 5, 7) if span < 12 else (1, 2, 5)
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=leading))
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_locator(ticker.NullLocator())
     ax.set_yticks(range(len(terms)), [text(term) for term in terms])
