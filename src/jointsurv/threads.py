@@ -7,9 +7,10 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from jointsurv.errors import ModelError
 
@@ -51,8 +52,37 @@ def using_threads(threads: int | None) -> Iterator[None]:
         _budget.reset(token)
 
 
+class _BlasLimit:
+    """Holds BLAS to one thread while any fit runs. Its idle threads spin, and slow the kernel."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._controller: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._controller = self._controller or ThreadpoolController()
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+    def renew_lock(self) -> None:
+        self._lock = threading.Lock()
+
+
+serial_blas = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=serial_blas.renew_lock)
+
+
 def threaded_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Map over the budget's threads, or hand them to each call in turn if that keeps them busier."""
+    """Map over the budget's threads, or give them to each call in turn if that idles fewer."""
     threads = budget().threads
     workers = min(threads, len(items))
     if workers < 2 or (len(items) < 2 * threads and threads % len(items)):

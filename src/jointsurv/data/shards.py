@@ -6,7 +6,7 @@ that are then merged. So one fit runs the same way in this process and on a clus
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Shards(Protocol[T_co]):
 
 
 @dataclass(frozen=True)
-class LocalShards(Generic[T]):
+class LocalShards(Shards[T]):
     pieces: Sequence[T]
 
     def map(self, function: Callable[..., R], *arguments: Any) -> list[R]:

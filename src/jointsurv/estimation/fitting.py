@@ -28,6 +28,7 @@ from jointsurv.files import PathLike
 from jointsurv.kernel import MAX_NODES
 from jointsurv.likelihood.backend import Accuracy, check_tolerance
 from jointsurv.likelihood.objective import Objective
+from jointsurv.threads import serial_blas
 
 _MOST_REFINEMENTS = 4
 
@@ -201,5 +202,5 @@ def estimate(
     layout: Layout, shards: Shards[Cohort], census: Census, options: FitOptions
 ) -> Estimate:
     """Maximise the likelihood, and refine the quadrature until it no longer matters."""
-    with progress_line(options.progress) as advance:
+    with serial_blas, progress_line(options.progress) as advance:
         return _Fitting(layout, shards, census, options, advance).run()

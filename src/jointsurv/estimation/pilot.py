@@ -94,7 +94,8 @@ class Pilot:
         """
         separately = ~np.isin(self.chart.places, self.sample.objective.layout.associations)
         if separately.any() and not separately.all():
-            candidates = [self._climb(parameters, separately, 3)[1] for parameters in candidates]
+            roughly = np.sqrt(self.sample.size) / 5
+            candidates = [self._climb(each, separately, roughly)[1] for each in candidates]
         reached = [self._climb(parameters, None, 1) for parameters in candidates]
         return max(reached, key=lambda pair: pair[0])[1]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp
@@ -9,6 +10,7 @@ from scipy.special import logsumexp
 from jointsurv import kernel
 from jointsurv.arrays import Floats, Ints
 from jointsurv.data.cohort import Cohort
+from jointsurv.design.cuts import Cuts
 from jointsurv.design.layout import Layout
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import find_cuts, separate
@@ -101,12 +103,15 @@ class Integrand:
     def rank(self) -> int:
         return self._full_plan.structure.rank
 
+    @cached_property
+    def cuts(self) -> Cuts:
+        """Where the hazards are not smooth, up to each subject's exit."""
+        return find_cuts(self.layout.hazards, self.cohort, self.cohort.exit - self.cohort.origin)
+
     def nodes(self, rule: TimeRule, lower: Floats, upper: Floats) -> Nodes:
-        """Time nodes on each subject's range, on the formulas' clock."""
+        """Time nodes on each subject's range, which is on the formulas' clock and ends by exit."""
         lower, upper = lower - self.cohort.origin, upper - self.cohort.origin
-        return rule.nodes(
-            self.cohort, find_cuts(self.layout.hazards, self.cohort, upper), lower, upper
-        )
+        return rule.nodes(self.cohort, self.cuts, lower, upper)
 
     def history(self, rule: TimeRule) -> Nodes:
         """The nodes over which the numerator takes each subject to have survived."""
