@@ -16,7 +16,7 @@ class Kernel final : public Worker {
         batch_(task),
         gaussian_(task.structure),
         mode_(task.structure, task.settings.tolerance),
-        rule_(task.settings, task.structure.rank),
+        rule_(task.settings, task.structure.rank, task.outputs.hessian),
         moments_(task.structure),
         gradient_(1, task.structure.n_parameters) {
     if (outputs_.panel_risks) forecast_.emplace(task);

@@ -9,8 +9,8 @@ namespace jointsurv::JOINTSURV_ISA {
 // tolerance, where a is `steepness` and `share`, at most 1, is the row's share e a^2 of the
 // curvature. The term in (digits a)^2 is the known rate for a strip of analyticity of width
 // pi / 2a. The constants are an upper envelope fitted to exact orders for a from 0.03 to 4.
-inline Vec order_needed(Vec steepness, Vec share, double tolerance) {
-  const Vec digits = log(at_least(share * (1 / tolerance), Vec(1.0)));
+inline Vec order_needed(Vec steepness, Vec share, Vec tolerance) {
+  const Vec digits = log(at_least(share / tolerance, Vec(1.0)));
   const Vec root = sqrt(sqrt(share)), width = digits * steepness;
   return 0.92 + digits * (0.115 + 0.692 * root * sqrt(steepness)) +
          width * width * (0.027 + 0.053 * root);
@@ -29,9 +29,10 @@ struct Axis {
 
 class Rule {
  public:
-  Rule(const Settings& settings, int rank)
+  Rule(const Settings& settings, int rank, bool for_hessian)
       : settings_(settings),
         rank_(rank),
+        for_hessian_(for_hessian),
         axis_tolerance_(settings.tolerance / (kMargin * std::max(rank, 1))),
         reach_(std::sqrt(2 * (2 - std::log(axis_tolerance_)))) {}
 
@@ -93,9 +94,10 @@ class Rule {
           }
         }
         for (int j = 0; j < d; ++j) {
-          orders[j] =
-              at_least(orders[j], order_needed(function.kSteepness * sqrt(steepest[j]),
-                                               at_most(share[j], Vec(1.0)), axis_tolerance_));
+          // The Hessian is a difference of terms 1 / prior times its own size.
+          const Vec tolerance = axis_tolerance_ * (for_hessian_ ? mode.prior[j] : Vec(1.0));
+          orders[j] = at_least(orders[j], order_needed(function.kSteepness * sqrt(steepest[j]),
+                                                       at_most(share[j], Vec(1.0)), tolerance));
         }
       });
     });
@@ -145,6 +147,7 @@ class Rule {
 
   const Settings& settings_;
   const int rank_;
+  const bool for_hessian_;
   const double axis_tolerance_, reach_;
 };
 

@@ -49,9 +49,8 @@ def fitted(name, n=1000, seed=0):
 
 
 def flat(params):
-    return pd.Series(
-        {(part, term): v for part, terms in params.items() for term, v in terms.items()}
-    )
+    values = {(part, term): v for part, terms in params.items() for term, v in terms.items()}
+    return pd.Series(values).rename_axis(["part", "term"])
 
 
 def z_scores(fit, truth):

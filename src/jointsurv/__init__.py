@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jointsurv.batch import fit_many
+    from jointsurv.data.readers import read_table
     from jointsurv.errors import ConvergenceWarning, DataError, ModelError
     from jointsurv.fit import Fit, compare, likelihood_ratio_test
     from jointsurv.likelihood.prepared import Likelihood
@@ -19,8 +21,10 @@ __all__ = [
     "Likelihood",
     "ModelError",
     "compare",
+    "fit_many",
     "likelihood_ratio_test",
     "load",
+    "read_table",
 ]
 # Names are imported when first used, so that the command's help and the kernel need no pandas.
 _HOMES = {
@@ -31,8 +35,10 @@ _HOMES = {
     "Likelihood": "likelihood.prepared",
     "ModelError": "errors",
     "compare": "fit",
+    "fit_many": "batch",
     "likelihood_ratio_test": "fit",
     "load": "model",
+    "read_table": "data.readers",
 }
 
 

@@ -21,8 +21,6 @@ def _within(places: list[int], where: slice) -> bool:
 
 def _advice(layout: Layout, places: list[int]) -> str:
     for marker in layout.markers:
-        if marker.family.name == "negative_binomial" and places == [marker.own.start]:
-            return 'The counts vary no more than Poisson ones do: use the family "poisson".'
         if not marker.family.is_continuous and _within(places, marker.coefficients):
             return (
                 f"This is separation: these terms predict some values of '{marker.name}' "
@@ -59,7 +57,7 @@ def failure(layout: Layout, surface: Surface, outcome: Outcome) -> str | None:
     if outcome.ending is Ending.DIVERGING:
         return f"There is no finite maximum in {shown(places)}. {_advice(layout, places)}"
     if outcome.ending is Ending.EXTREME:
-        return surface.extreme(point.at)
+        return f"{surface.extreme(point.at)} Still moving: {shown(places)}."
     if outcome.ending is Ending.OUT_OF_STEPS:
         return (
             f"The limit on steps (max_steps) was reached while {shown(places)} still moved. If "

@@ -1,24 +1,27 @@
 """Parameter values so extreme that a fit which reaches them is running off to infinity.
 
-Stopping there saves many steps whose grids grow ever larger.
+Stopping there saves many steps whose grids grow ever larger, and whose gains drown in rounding.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from jointsurv.arrays import Floats
-from jointsurv.design.layout import Layout
+from jointsurv.design.layout import CauseModel, Layout, MarkerModel
 from jointsurv.design.predictor import Predictor
 
-# Standard deviations of a predictor over the random effects, on its log or logit scale.
-LARGEST_HAZARD_SPREAD = 12
-LARGEST_MARKER_SPREAD = 25
+# Standard deviations of a predictor, on its log or logit scale.
+_HAZARD_SPREAD = 12
+_MARKER_SPREAD = 25
 _LEAST_SHAPE = 0.02
+# A negative binomial size this many times the mean leaves no variance beyond Poisson's.
+_SIZE_OVER_MEAN = 3000
 
 
 @dataclass(frozen=True)
-class Spread:
+class _RandomSpread:
     """How much a predictor varies with the random effects, in root mean square over the data."""
 
     predictor: Predictor
@@ -26,24 +29,97 @@ class Spread:
     limit: float
     message: str
 
-    def is_extreme(self, parameters: Floats, effect_covariance: Floats) -> bool:
-        effects = [term.effect for term in self.predictor]
-        weights = np.append(parameters, 1)[[term.multiplier for term in self.predictor]]
-        variance = weights @ (self.means * effect_covariance[np.ix_(effects, effects)]) @ weights
-        return bool(variance > self.limit**2)
+    def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
+        multipliers = np.append(parameters, 1)[[term.multiplier for term in self.predictor]]
+        terms = multipliers[:, None] * loadings[[term.effect for term in self.predictor]]
+        return bool(np.sum(self.means * (terms @ terms.T)) > self.limit**2)
 
 
-def extreme(layout: Layout, spreads: list[Spread], parameters: Floats) -> str | None:
+@dataclass(frozen=True)
+class _FixedSpread:
+    where: slice
+    covariance: Floats  # Of its columns.
+    message: str
+
+    def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
+        values = parameters[self.where]
+        return bool(values @ self.covariance @ values > _MARKER_SPREAD**2)
+
+
+@dataclass(frozen=True)
+class _LargeSize:
+    place: int
+    log_limit: float
+    message: str
+
+    def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
+        return bool(parameters[self.place] > self.log_limit)
+
+
+@dataclass(frozen=True)
+class _SmallShape:
+    cause: CauseModel
+    message: str
+
+    def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
+        shapes = (self.cause.baseline.exponent(parameters[w]) for w in self.cause.baselines)
+        return any(shape is not None and shape < _LEAST_SHAPE for shape in shapes)
+
+
+Limit = _RandomSpread | _FixedSpread | _LargeSize | _SmallShape
+
+
+def of_marker(
+    layout: Layout, marker: MarkerModel, covariance: Floats, random_means: Floats, level: float
+) -> list[Limit]:
+    """Given its fixed columns' covariance, its random ones' mean products, and a typical value."""
+    if marker.family.is_continuous:
+        return []
+    places = {layout.effects[term.effect].random: term for term in marker.trajectory}
+    random = tuple(places[k] for k in range(len(layout.random_effects)) if k in places)
+    limits: list[Limit] = [
+        _FixedSpread(
+            marker.coefficients,
+            covariance,
+            f"The fixed effects of '{marker.name}' grow without limit. This is separation: they "
+            "predict some of its values perfectly. Remove or merge terms.",
+        ),
+        _RandomSpread(
+            random,
+            random_means,
+            _MARKER_SPREAD,
+            f"The random effects of '{marker.name}' grow without limit. This is separation by "
+            "subject: its values vary too little within subjects. Use fewer random effects.",
+        ),
+    ]
+    if marker.family.name == "negative_binomial":
+        message = f"'{marker.name}' varies no more than Poisson counts do: use the family poisson."
+        limits.append(
+            _LargeSize(marker.own.start, np.log(_SIZE_OVER_MEAN) + max(level, 0), message)
+        )
+    return limits
+
+
+def of_cause(cause: CauseModel, means: Floats) -> list[Limit]:
+    """Given the mean products of its terms' columns."""
+    return [
+        _SmallShape(
+            cause,
+            f"The Weibull shape of the cause '{cause.label}' runs to zero: its hazard falls faster "
+            "than a Weibull one can from this origin. Use another baseline.",
+        ),
+        _RandomSpread(
+            cause.predictor,
+            means,
+            _HAZARD_SPREAD,
+            f"The dependence of the cause '{cause.label}' on the random effects grows without "
+            "limit. This is separation: it has too few events to bound it. Simplify its hazard.",
+        ),
+    ]
+
+
+def extreme(layout: Layout, limits: Sequence[Limit], parameters: Floats) -> str | None:
     """What has run off, in words."""
-    for cause in layout.causes:
-        shapes = [cause.baseline.exponent(parameters[where]) for where in cause.baselines]
-        if any(shape is not None and shape < _LEAST_SHAPE for shape in shapes):
-            return (
-                f"The Weibull shape of the cause '{cause.label}' runs to zero: its hazard falls "
-                "faster than a Weibull one can from this origin. Use another baseline."
-            )
-    if layout.spec.n_mass_points:  # They need no grid.
-        return None
-    loadings = np.pad(layout.effect_matrices(parameters)[0, :, 1:], [(0, 1), (0, 0)])
-    covariance = loadings @ loadings.T
-    return next((s.message for s in spreads if s.is_extreme(parameters, covariance)), None)
+    loadings = layout.effect_matrices(parameters)[0, :, 1:]
+    loadings = np.vstack([loadings, np.zeros(layout.n_factors)])  # For terms with no effect.
+    return next((limit.message for limit in limits if limit.is_passed(parameters, loadings)), None)

@@ -31,6 +31,8 @@ from jointsurv.likelihood.objective import Objective
 from jointsurv.threads import serial_blas
 
 _MOST_REFINEMENTS = 4
+# Past this tolerance the Hessian is too rough for Newton steps to settle.
+_COARSEST = 1e-4
 
 
 @dataclass(frozen=True)
@@ -122,11 +124,11 @@ class _Fitting:
             self.whole, self.chart, self.start, parameters, choose, report=self.record
         )
         at, most_steps = surface.zero, self.options.max_steps - self.steps
-        is_large = self.pilot.sample is not self.whole
+        has_pilot = self.pilot.sample is not self.whole
         # The Hessian, taken just before the last step, must hold after it.
-        stop = Stop(distance=0.3, reach=0.01 if is_large else 0.002)
+        stop = Stop(distance=0.3, reach=0.01 if self.census.subjects > 5000 else 0.002)
         if (
-            is_large
+            has_pilot
             and not self.steps
             and (curvature := self.pilot.curvature(parameters)) is not None
         ):
@@ -145,7 +147,9 @@ class _Fitting:
     def run(self) -> Estimate:
         objective, parameters = self.whole.objective, self.first_parameters()
         choose = partial(
-            objective.accuracy, tolerance=self.options.tolerance, max_nodes=self.max_nodes
+            objective.accuracy,
+            tolerance=min(self.options.tolerance, _COARSEST),
+            max_nodes=self.max_nodes,
         )
         for _ in range(_MOST_REFINEMENTS + 1):
             surface, outcome = self.climb(parameters, choose)

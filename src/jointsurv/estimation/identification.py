@@ -23,7 +23,7 @@ def refuse_collinear(gram: Floats, names: Sequence[str], where: str) -> None:
         raise DataError(f"Values in {where} are too large to square. Rescale them.")
     scale = np.sqrt(np.diag(gram))
     for k in np.flatnonzero(scale == 0):
-        raise DataError(f"'{names[k]}' is zero throughout {where}, so it cannot be estimated.")
+        raise DataError(f"'{names[k]}' does not vary in {where}, so it cannot be estimated.")
     unit = gram / scale / scale[:, None]
     left = unit.copy()
     for k in range(len(names)):

@@ -16,7 +16,6 @@ from jointsurv.design.layout import CauseModel, Layout, MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.errors import DataError
 from jointsurv.estimation import extremes
-from jointsurv.estimation.extremes import Spread
 from jointsurv.estimation.identification import refuse_collinear
 from jointsurv.spec.blocks import Covariance
 
@@ -27,7 +26,7 @@ class Start:
     metric: Floats  # A step's squared length is the mean squared change in the linear predictors.
     reach: Floats  # By parameter: the most that a unit step changes any linear predictor.
     random_root: Floats  # The Cholesky factor of a plausible covariance of the random effects.
-    spreads: list[Spread]
+    limits: list[extremes.Limit]
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class _Starter:
         self.parameters, self.metric, self.reach = np.zeros(size), np.eye(size), np.ones(size)
         self.random_metric, self.random_reach = np.eye(n_random), np.ones(n_random)
         self.random_covariance = np.eye(n_random)
-        self.spreads: list[Spread] = []
+        self.limits: list[extremes.Limit] = []
 
     def _scale(self, where: slice, means: Floats, largest: Floats) -> None:
         self.metric[where, where], self.reach[where] = means, largest
@@ -137,16 +136,10 @@ class _Starter:
         self._scale(marker.own, np.diag(step**2), step)
         random = slice(fixed.stop, None)
         self._add_random(marker.name, means[random, random] / unit**2, gram.largest[random] / unit)
-        if not marker.family.is_continuous:
-            effects = self.layout.effects
-            random_terms = [t for t in marker.trajectory if effects[t.effect].random is not None]
-            terms = tuple(sorted(random_terms, key=lambda term: effects[term.effect].random or 0))
-            message = (
-                f"The random effects of '{marker.name}' grow without limit. This is separation by "
-                "subject: its values vary too little within subjects. Use fewer random effects."
-            )
-            limit = extremes.LARGEST_MARKER_SPREAD
-            self.spreads.append(Spread(terms, means[random, random], limit, message))
+        covariance = means[fixed, fixed] - np.outer(means[0, fixed], means[0, fixed])
+        self.limits += extremes.of_marker(
+            self.layout, marker, covariance, means[random, random], means[0, 1]
+        )
 
     def add_distribution(self) -> Floats:
         layout, block = self.layout, self.layout.distribution
@@ -178,11 +171,7 @@ class _Starter:
         refuse_collinear(means[np.ix_(free, free)], [names[k][1] for k in free], place)
         events, exposure = gram.sums
         self.parameters[list(cause.intercepts)] = np.log((events or 1) / exposure)
-        message = (
-            f"The dependence of the cause '{cause.label}' on the random effects grows without "
-            "limit. This is separation: it has too few events to bound it. Simplify its hazard."
-        )
-        self.spreads.append(Spread(terms, gram.means, extremes.LARGEST_HAZARD_SPREAD, message))
+        self.limits += extremes.of_cause(cause, gram.means)
 
 
 def _inverse(gram: Floats) -> Floats:
@@ -207,7 +196,7 @@ def find_start(layout: Layout, shards: Shards[Cohort], held: Collection[int]) ->
     root = starter.add_distribution()
     for cause in layout.causes:
         starter.add_cause(cause, _effects(layout, starter.parameters, root))
-    return Start(starter.parameters, starter.metric, starter.reach, root, starter.spreads)
+    return Start(starter.parameters, starter.metric, starter.reach, root, starter.limits)
 
 
 def scattered(layout: Layout, start: Start, count: int) -> Sequence[Floats]:

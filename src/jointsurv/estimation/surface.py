@@ -91,7 +91,7 @@ class Surface:
         return Point(at, value, gradient, hessian) if np.isfinite(hessian).all() else undefined
 
     def extreme(self, at: Floats) -> str | None:
-        return extreme(self.sample.objective.layout, self._start.spreads, self.parameters(at))
+        return extreme(self.sample.objective.layout, self._start.limits, self.parameters(at))
 
     def changes(self, at: Floats, step: Floats) -> Floats:
         """By parameter: the most that the step changes any linear predictor through it."""

@@ -14,6 +14,7 @@ from jointsurv.estimation.inference import information_criteria, wald_table
 from jointsurv.spec.model import ENTRY_HANDLING
 
 _WIDTH = 100
+_LEFT = "text-align: left; vertical-align: top"
 
 
 @dataclass(frozen=True)
@@ -165,11 +166,17 @@ def summary_text(estimate: Estimate, level: float = 0.95) -> str:
 
 def summary_html(estimate: Estimate, level: float = 0.95) -> str:
     """A fragment in which every label is escaped."""
-    parts = [f"<p><strong>{html.escape(_heading(estimate))}</strong></p>", "<dl>"]
-    parts += [
-        f"<dt>{name}</dt><dd>{html.escape(fact)}</dd>" for name, fact in facts(estimate).items()
+    rows = (
+        f'<tr><th style="{_LEFT}">{name}</th><td style="{_LEFT}">{html.escape(fact)}</td></tr>'
+        for name, fact in facts(estimate).items()
+    )
+    parts = [
+        f"<p><strong>{html.escape(_heading(estimate))}</strong></p>",
+        "<table>",
+        *rows,
+        "</table>",
     ]
-    parts.append("</dl>")
     for section in sections(estimate, level):
         parts += [f"<h4>{html.escape(section.title)}</h4>", section.table.to_html(border=0)]
-    return "\n".join(parts)
+    # The classes keep a notebook from reading a dollar sign in a label as mathematics.
+    return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
