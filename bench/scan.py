@@ -41,9 +41,12 @@ def speed(n=100_000, count=10_000):
     fit, rng, ids = model.fit(visits, subjects, threads=1), np.random.default_rng(0), subjects.id
     variants = genotypes(rng, n, np.exp(rng.uniform(np.log(0.001), np.log(0.5), count)))
     larger = model.replace(event={1: model.event + " + g", 2: model.event})
+    start = fit.params.to_dict() | {("1", "g"): 0}
     refit = np.median(
         [
-            cpu_seconds(lambda g=g: larger.fit(visits, subjects.assign(g=g), start=fit, threads=1))
+            cpu_seconds(
+                lambda g=g: larger.fit(visits, subjects.assign(g=g), start=start, threads=1)
+            )
             for g in variants.T[:5]
         ]
     )

@@ -67,6 +67,7 @@ class _Tester:
 
         # The last Newton step, which the fit left untaken, is taken off the score.
         score = score - cross @ others.sum(axis=0)
+        self.cross_by_score = (score / counts) @ cross / (score @ (score / counts))
         linear, square = [score, cross.T], [counts, information]
         if self.robust:
             linear.append(others.T * score)
@@ -100,6 +101,16 @@ class _Tester:
         by_cluster = of_score @ group.values() - of_others @ cross
         return np.asarray(variance * (by_cluster**2).sum(axis=0) / sandwich)
 
+    def _far_variance(self, linear: Floats, whole: _Total, own: Floats, share: Floats) -> Floats:
+        """The information, less the errors that the far tail magnifies.
+
+        One is its own noise. One is the part of the cross-information that only follows the score.
+        And one is that scores may vary more, or less, than the model says.
+        """
+        cross = linear[1:] - np.outer(self.cross_by_score, linear[0])
+        share = np.maximum(share, 1 - (cross**2).sum(axis=0) / own)
+        return np.asarray(share * whole.best(_SLIGHTLY_NOISY) * self.spread / self.means[1])
+
     @np.errstate(all="ignore")
     def test(self, block: Numbers, names: "pd.Index[Any]") -> dict[str, Any]:
         budget().poll()
@@ -113,8 +124,9 @@ class _Tester:
             for own, mean, deviation in zip(square, self.means, self.deviations, strict=True)
         ]
         whole, explained = totals[1], (linear[1 : 1 + self.size] ** 2).sum(axis=0)
-        floor = np.where(whole.is_pooled(_NOISY), whole.pooled / 2, 0)
-        share = 1 - explained / np.maximum(whole.own, floor)
+        # A few carriers' information can be near zero by chance, and is then no base for a share.
+        own = np.maximum(whole.own, whole.is_pooled(_NOISY) * whole.pooled / 2)
+        share = 1 - explained / own
         information = variance = share * whole.best(_NOISY)
         if self.robust:
             variance = self._robust_variance(group, linear, totals, share)
@@ -133,7 +145,7 @@ class _Tester:
         kurtosis = self.tail.kurtosis * fourth / square[0] ** 2
         skewed = (np.abs(z) > 1) & (kurtosis * (z**4 / 24 + z**6 / 72) > _NEGLIGIBLE)
         if skewed.any():
-            steady = variance if self.robust else share * whole.best(_SLIGHTLY_NOISY)
+            steady = variance if self.robust else self._far_variance(linear, whole, own, share)
             steady = np.where(np.abs(z) > _FAR_TAIL, steady, variance)
             p_value[skewed] = self.tail.p_values(
                 (

@@ -1,5 +1,6 @@
 """Dask dataframes, in any partitioning, into shards of whole subjects."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from narwhals.dependencies import is_dask_dataframe
 
 from jointsurv.data.assembly import assemble
 from jointsurv.data.cohort import Cohort
@@ -26,7 +26,9 @@ _HASH, _ROW = "jointsurv: hash of id", "jointsurv: row"
 
 
 def is_partitioned(*tables: Any) -> bool:
-    return any(map(is_dask_dataframe, tables))
+    """Whether any is a Dask dataframe. None can be, unless Dask has been imported."""
+    module = sys.modules.get("dask.dataframe")
+    return module is not None and any(isinstance(table, module.DataFrame) for table in tables)
 
 
 def columns_read(spec: Specification, options: DataOptions) -> list[str]:
@@ -55,7 +57,7 @@ def _keyed(part: pd.DataFrame, id_column: str, partition_info: Any = None) -> pd
 
 def _selected(table: Any, name: str, wanted: list[str], id_column: str) -> tuple[Any, Table]:
     """A Dask dataframe of the wanted columns that the table has, and the table's heading."""
-    if not is_dask_dataframe(table):
+    if not is_partitioned(table):
         local = Table(table, name)
         dataframe = optional("dask.dataframe", "dask")
         return dataframe.from_pandas(as_pandas(local, wanted), chunksize=2**20, sort=False), local
