@@ -11,6 +11,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import distributed
 import pandas as pd
 import pyreadstat
 import pytest
@@ -105,6 +106,15 @@ def test_every_kind_of_file_gives_the_same_fit(run, ending, write):
 def test_one_long_file(run):
     tables()[1].merge(tables()[0], how="left").to_csv("long.csv")
     assert_expected(run("fit", "--visits", "long.csv", *MODEL, "--json"))
+
+
+def test_a_fit_on_a_cluster(run):
+    tables()[0].to_parquet("v.parquet")
+    tables()[1].to_parquet("s.parquet")
+    files = ["--visits", "v.parquet", "--subjects", "s.parquet"]
+    local = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
+        assert_expected(run(*FIT, *files, "--json", "--scheduler", cluster.scheduler_address))
 
 
 def test_two_sheets_of_one_workbook(run):
@@ -212,6 +222,7 @@ def test_mistakes_in_a_model_file(run, toml, message):
         (["--tolerance", "nan"], "tolerance"),
         (["--backend", "gpu"], "gpu"),
         (["--weights", "n"], "no column 'n'"),
+        (["--scheduler", "unused", "--missing", "999"], "takes no --missing"),
         (["--start", "visits.csv"], "not a stored fit"),
         (["--fixed", "1", "x", "one"], "must be numbers"),
         (["--save", "absent/fit.json"], "no folder"),

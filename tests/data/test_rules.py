@@ -105,6 +105,14 @@ def test_a_covariate_with_a_stray_value_is_never_a_factor(visits, subjects, term
     assert re.search(rf"'[wx]'.*{'unknown' if value == 'unknown' else 'infinite'}", message)
 
 
+@pytest.mark.parametrize("twin", ["Male", "male ", "male."])
+def test_levels_that_differ_only_in_their_typing_get_a_warning(visits, subjects, twin):
+    spoilt, _ = spoil(subjects.assign(x=subjects.x.map({0: "male", 1: "female"})), "x", twin)
+    with pytest.warns(UserWarning, match=f"'x' has both .*'{twin}'"):
+        MODEL.likelihood(visits, spoilt)
+    MODEL.likelihood(visits, spoilt.astype({"x": "category"}))
+
+
 def test_blank_text_is_a_missing_covariate(visits, subjects):
     spoilt, _ = spoil(subjects.assign(x=subjects.x.map({0: "m", 1: "f"})), "x", " ")
     assert "'x' is missing for 2 subjects (id 3, 7)" in refusal(visits, spoilt)
@@ -165,6 +173,12 @@ def test_a_long_table_must_repeat_each_outcome(visits, subjects):
     assert re.search(r"'exit'.* differs between rows for 2 subjects \(id 3, 7\)", refusal(long))
 
 
+def test_a_long_table_keeps_a_subject_whose_every_visit_is_dropped(visits, subjects):
+    late = visits.assign(t=visits.t + 100 * visits.id.isin(BAD))
+    found = fit(subjects.merge(late, how="left"), drop="visits_after_exit")
+    assert_same_fit(found, fit(visits[~visits.id.isin(BAD)], subjects))
+
+
 def test_r_coding_of_the_status(visits, subjects):
     died = 1 * (subjects.status > 0)
     message = refusal(visits, subjects.assign(status=died + 1))
@@ -196,6 +210,7 @@ def test_unusable_tables(visits, subjects):
     assert "read_table" in refusal("visits.csv", subjects)
     assert "not ndarray" in refusal(visits.to_numpy(), subjects)
     assert "not a table" in refusal({"id": [1], "t": [1, 2]}, subjects)
+    assert "no column 'id'" in refusal(visits, pd.DataFrame())
     assert "no rows" in refusal(visits, subjects[:0])
     assert "'y' has no values" in refusal(visits[:0], subjects)
     assert "'y' has no values" in refusal(visits.assign(y=None), subjects)

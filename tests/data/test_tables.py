@@ -4,6 +4,7 @@ import decimal
 import uuid
 from functools import cache
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -67,6 +68,7 @@ CONTAINERS = {
     "lazy polars": lambda table: pl.from_pandas(table).lazy(),
     "polars categorical": lambda table: pl.from_pandas(table).cast({pl.String: pl.Categorical}),
     "polars enum": lambda table: pl.from_pandas(table).cast({pl.String: pl.Enum(["a", "b", "c"])}),
+    "dask": lambda table: dask.dataframe.from_pandas(table, npartitions=2),
     "arrow": pa.Table.from_pandas,
     "arrow dictionaries": as_dictionaries,
     "arrow from categories": lambda table: pa.Table.from_pandas(as_category(table)),
@@ -266,6 +268,19 @@ def test_a_covariate_that_changes_may_come_by_visit_or_by_period():
     before = subjects.assign(x=0, exit=at.fillna(subjects.exit), status=subjects.status * at.isna())
     periods = pd.concat([subjects.assign(x=1, entry=at)[at.notna()], before])
     assert_same_fit(by_visit, MODEL.fit(visits.drop(columns="x"), periods, threads=1))
+
+
+def test_a_long_table_may_hold_periods_that_start_between_visits():
+    visits, subjects = tables()
+    middle = (subjects.entry + subjects.exit) / 2
+    first = subjects.assign(exit=middle, status=0, x=0)
+    periods = pd.concat([subjects.assign(entry=middle), first])
+    rows = visits.merge(periods).query("entry <= t <= exit")
+    long = pd.concat([rows, periods])
+    fit = MODEL.fit(long, threads=1)
+    assert_same_fit(fit, MODEL.fit(visits, periods, threads=1))
+    risks = [fit.predict_risk(*t, landmark=6, times=[8]) for t in ([long], [visits, periods])]
+    pd.testing.assert_frame_equal(*(r.set_index(["id", "cause"]).sort_index() for r in risks))
 
 
 def test_a_risk_depends_on_no_one_else_in_the_batch():

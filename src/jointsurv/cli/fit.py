@@ -58,8 +58,12 @@ def _as_json(fit: Fit) -> str:
 
 
 def _fit(arguments: Namespace) -> Fit:
+    from jointsurv.errors import ModelError
+
     model, options = models.build_model(arguments), models.fit_options(arguments)
     if arguments.scheduler:
+        if given := [name for name in inputs.READING_FLAGS if getattr(arguments, name)]:
+            raise ModelError(f"A cluster reads Parquet as it is, so it takes no {given[0]}=.")
         with tables_on_cluster(arguments.scheduler, arguments.visits, arguments.subjects) as tables:
             return model.fit(*tables, **options)
     needed = [options.get("weights")], [options.get("cluster")]

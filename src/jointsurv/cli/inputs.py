@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from jointsurv.fit import Fit
     from jointsurv.spec.model import Specification
 
+READING_FLAGS = ("encoding", "decimal", "missing", "not_missing", "date_format")
+
 
 def add_data_flags(parser: ArgumentParser) -> None:
     """--visits, --subjects, and how to read them."""
@@ -51,17 +53,8 @@ def read_file(
     """
     from jointsurv.data.readers import read_table
 
-    return read_table(
-        path,
-        columns=columns,
-        labels=labels,
-        sheet=sheet,
-        encoding=arguments.encoding,
-        decimal=arguments.decimal,
-        missing=arguments.missing or (),
-        not_missing=arguments.not_missing or (),
-        date_format=arguments.date_format,
-    )
+    given = {name: value for name in READING_FLAGS if (value := getattr(arguments, name))}
+    return read_table(path, columns=columns, labels=labels, sheet=sheet, **given)
 
 
 def read_tables(

@@ -20,16 +20,17 @@ __all__ = ["DataOptions", "assemble", "assemble_histories"]
 
 def _cohort(subjects: Subjects, visits: Columns | None) -> Cohort:
     spec, count = subjects.spec, len(subjects)
-    from_visits = [name for name in spec.covariates if not subjects.holds(name)]
-    for name in from_visits:
-        if visits is None or name not in visits.table:
-            raise unknown_column(name, *(c.table for c in (subjects.columns, visits) if c))
+    tables = [columns.table for columns in (subjects.columns, visits) if columns]
+    for name in spec.covariates:
+        if not any(name in table for table in tables):
+            raise unknown_column(name, *tables)
     start, stop = subjects.read_times()
     cause, causes = subjects.read_status()
     offsets, rows = subjects.read_periods(start, stop, cause)
     first, last = rows[offsets[:-1]], rows[offsets[1:] - 1]
     shift = start[first] if spec.entry_handling == "reset" else np.zeros(count)
     covariates, changing = subjects.read_covariates(offsets, rows)
+    from_visits = [name for name in spec.covariates if name not in covariates | changing]
     weights, clusters = subjects.read_weights(), subjects.read_clusters()
     if visits is not None and (from_visits or (len(visits.table) and spec.parsed_markers)):
         reader = Visits(visits, subjects, covariates)

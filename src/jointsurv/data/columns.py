@@ -1,5 +1,6 @@
 """A table's columns as numbers, times and statuses, or a refusal that says why not."""
 
+import warnings
 from functools import cached_property
 from typing import Any
 
@@ -7,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.arrays import Floats, Ints, Mask
-from jointsurv.data.tables import Table, Values
+from jointsurv.data.tables import Table, Values, spelling
 from jointsurv.errors import DataError, ModelError, listing, refusal
-from jointsurv.spec import expressions
+from jointsurv.spec import expressions, limits
 from jointsurv.spec.model import DAYS_IN, Specification, label
 
 _FOR_DATES = 'Dates need a column and a unit, such as origin="birth" and time_unit="years".'
@@ -34,6 +35,20 @@ def _level_numbers(text: pd.Categorical) -> Floats:
 
 def _examples(text: pd.Categorical, rows: Mask) -> str:
     return listing(repr(str(level)) for level in text[rows].unique())
+
+
+def _warn_of_near_twins(name: str, text: pd.Categorical) -> None:
+    """Levels such as Male and male are usually one, though genotypes AA and Aa are not."""
+    first: dict[str, str] = {}
+    for level in text.categories[: limits.LEVELS]:
+        twin = first.setdefault(" ".join(spelling(level).casefold().split()).rstrip("."), level)
+        if twin != level:
+            warnings.warn(
+                f"'{name}' has both {twin!a} and {level!a}, which are taken as different. If "
+                "they are the same, correct the column; if not, make it categorical.",
+                stacklevel=1,
+            )
+            return
 
 
 class Columns:
@@ -147,6 +162,7 @@ class Columns:
         codes, found = pd.factorize(values, sort=True)
         labels = [label(value) for value in found]
         if is_text(values) and not values.ordered:
+            _warn_of_near_twins(shown(text), values)
             numbers = _level_numbers(values)[values.categories.get_indexer(found)]
             labels = [a if np.isnan(b) else label(b) for a, b in zip(labels, numbers, strict=True)]
             known = np.isin(labels, [self.spec.censored_label, *self.spec.named_causes])
@@ -165,6 +181,8 @@ class Columns:
             raise DataError(f"The covariate '{name}' is a date or duration. Make it a number.")
         if is_text(values) and not values.ordered and name in self.spec.numeric_covariates:
             return self.as_numbers(name, values)
+        if is_text(values) and not values.ordered:
+            _warn_of_near_twins(name, values)
         return values
 
 

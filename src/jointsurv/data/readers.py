@@ -40,7 +40,7 @@ def _naming(path: Path) -> Iterator[None]:
     except UnicodeError as error:
         raise DataError(
             f"Cannot read '{path}': it is not {getattr(error, 'encoding', 'such')} text. Save it "
-            'as UTF-8, or name its encoding, such as encoding="cp1252" or encoding="utf-16".'
+            'as CSV in UTF-8, or name its encoding, such as encoding="cp1252" or encoding="utf-16".'
         ) from None
     except DataError as error:
         raise DataError(f"Cannot read '{path}'. {error}") from None
@@ -51,7 +51,10 @@ def _naming(path: Path) -> Iterator[None]:
 def _parquet(path: Path, wanted: Wanted, conventions: Conventions) -> Found:
     dataset = optional("pyarrow.parquet", "files").ParquetDataset(path.resolve())
     names = dataset.schema.names
-    table = dataset.read_pandas(columns=list(headers.choose(names, wanted))).to_pandas()
+    # Arrow's threads and pool would hold on to more than the table's own size.
+    chosen = list(headers.choose(names, wanted))
+    table = dataset.read_pandas(columns=chosen, use_threads=False).to_pandas(use_threads=False)
+    optional("pyarrow", "files").default_memory_pool().release_unused()
     table = table.reset_index(drop=not any(table.index.names))
     found = {name: table[name] for name in headers.choose(list(map(str, table.columns)), wanted)}
     for name, column in found.items():
@@ -111,7 +114,7 @@ def _excel(cells: pd.DataFrame, wanted: Wanted, conventions: Conventions) -> Fou
 
 def _labelled(name: str, codes: "pd.Series[Any]", labels: dict[Any, str]) -> Any:
     """A factor if every value has a label, and otherwise the numbers."""
-    present = sorted(codes.dropna().unique())
+    present = sorted(codes.dropna().unique()) if labels else []
     named = [code for code in present if code in labels]
     if named and len(named) == len(present):
         return pd.Categorical(codes.map(labels), list(dict.fromkeys(map(labels.get, named))), True)

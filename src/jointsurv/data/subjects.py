@@ -47,7 +47,7 @@ class Subjects:
     ) -> None:
         self.columns, self.spec, self.options = columns, columns.spec, options
         self.is_long, self.outcomes = is_long, outcomes
-        if not len(columns.table):
+        if not len(columns.ids):
             raise DataError(f"The {columns.table.name} table has no rows.")
         self.row_subject, ids = columns.ids.factorize()
         self.ids: pd.Index[Any] = pd.Index(ids, name=self.spec.id_column, tupleize_cols=False)
@@ -56,6 +56,7 @@ class Subjects:
         self.keep = np.ones(len(ids), dtype=bool)
         self.dropped: Counter[str] = Counter()
         self.origins: Values | None = None  # By subject, if a column holds them.
+        self.period_row = np.arange(len(columns.table))  # The first of each row's period.
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -84,6 +85,17 @@ class Subjects:
             raise refusal(f"'{name}' differs between rows", ids)
         return first
 
+    def _varies(self, name: str, first: Ints) -> bool:
+        """Whether any row of a column differs from its `first` row."""
+        values = comparable(self.columns[name])
+        return not np.array_equal(values, values[first], equal_nan=True)
+
+    def _has_periods(self, entry: str) -> bool:
+        if not self.is_long:
+            return len(self.row_subject) > len(self)
+        names = [name for name in expressions.variables(entry) if name in self.columns.table]
+        return any(self._varies(name, self.first_row[self.row_subject]) for name in names)
+
     def read_times(self) -> tuple[Floats, Floats]:
         """Each row's start and stop, on the user's clock."""
         spec, outcome, count = self.spec, self.spec.outcome, len(self.row_subject)
@@ -100,8 +112,7 @@ class Subjects:
 
         start, stop = np.full(count, origin), np.full(count, np.inf)
         needs_entry = self.outcomes or spec.entry_handling in ("source", "reset")
-        has_periods = count > len(self) and not self.is_long
-        if outcome.entry and (needs_entry or has_periods):
+        if outcome.entry and (needs_entry or self._has_periods(outcome.entry)):
             start = read(outcome.entry)
             self.exclude(
                 self.row_subject[later(np.array(origin), start)],
@@ -141,6 +152,7 @@ class Subjects:
         if self.is_long:
             fresh = np.any([changes(offsets, v[rows]) for v in (start, stop, cause)], axis=0)
             fresh[offsets[:-1]] = True
+            self.period_row[rows] = rows[fresh][np.cumsum(fresh) - 1]
             rows = rows[fresh]
             offsets = offsets_of(self.row_subject[rows], len(self))
         before, after = rows[:-1], rows[1:]
@@ -165,8 +177,16 @@ class Subjects:
         return offsets, rows
 
     def holds(self, name: str) -> bool:
-        """Whether a covariate is read from here, and not from the visits."""
-        return not self.is_long and name in self.columns.table
+        """Whether a covariate is read from here, and not from the visits.
+
+        In a long table, those are the hazard's that do not change within a period, which it needs
+        even where no visit is kept. A marker reads a changing one from its own row.
+        """
+        if not self.is_long:
+            return name in self.columns.table
+        by_subject = name in self.spec.marker_covariates
+        first = self.first_row[self.row_subject] if by_subject else self.period_row
+        return name in self.spec.hazard_covariates and not self._varies(name, first)
 
     def read_covariates(
         self, offsets: Ints, rows: Ints

@@ -9,10 +9,11 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from narwhals.dependencies import is_dask_dataframe
 from pandas.api import types
 
 from jointsurv.arrays import Ints
-from jointsurv.errors import DataError, counted, listing
+from jointsurv.errors import DataError, counted, listing, optional
 from jointsurv.spec import limits
 from jointsurv.spec.model import label
 
@@ -79,7 +80,9 @@ class Table:
 
     def __init__(self, table: Any, name: str, wanted: Collection[str | None] | None = None) -> None:
         self.name = name
-        if isinstance(table, Mapping):
+        if is_dask_dataframe(table):
+            [table] = optional("dask", "dask").compute(table)
+        elif isinstance(table, Mapping):
             try:
                 table = pd.DataFrame(table)
             except ValueError as error:

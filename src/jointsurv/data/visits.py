@@ -98,7 +98,7 @@ class Visits:
 
     def _check_agreement(self) -> None:
         """A marker's covariate that both tables hold could mean either, unless they agree."""
-        for name in self.spec.marker_covariates:
+        for name in () if self.subjects.is_long else self.spec.marker_covariates:
             if name in self.covariates and name in self.columns.table:
                 here = self.columns.covariate(name)
                 self.columns.refuse(

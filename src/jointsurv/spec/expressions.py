@@ -1,12 +1,11 @@
 """Arithmetic inside formulas.
 
 Expressions have Python's syntax but are never given to Python: they are walked here, and can reach
-only columns and the functions listed below. That is why loading a stored fit runs no code.
-Every function accepts a complex step in time, which is how slopes are found.
+only columns and what functions.py and transforms.py list. That is why loading a stored fit runs no
+code.
 """
 
 import ast
-import operator
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -16,83 +15,12 @@ from typing import Any
 import numpy as np
 
 from jointsurv.errors import DataError, ModelError
+from jointsurv.spec.functions import CONSTANTS, FUNCTIONS, KINKED, OPERATORS, SINGULAR
 from jointsurv.spec.transforms import TRANSFORMS, Sample
 
 Lookup = Callable[[str], Any]
 
 
-def _real(value: Any) -> Any:
-    return value.real if isinstance(value, np.ndarray) else value
-
-
-def _stepped(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *values: np.asarray(function(*map(_real, values)), dtype=float)
-
-
-def _maximum(a: Any, b: Any) -> Any:
-    return np.where(_real(a) < _real(b), b, a)
-
-
-def _minimum(a: Any, b: Any) -> Any:
-    return np.where(_real(a) > _real(b), b, a)
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    if np.iscomplexobj(base) and not np.iscomplexobj(exponent):
-        slope = exponent * base.real ** (exponent - 1)
-        return base.real**exponent + 1j * np.where(base.imag == 0, 0, base.imag * slope)
-    return base**exponent
-
-
-def _is_in(values: Any, options: Any) -> Any:
-    return np.isin(np.asarray(values), options)
-
-
-_SMOOTH: dict[str, Callable[..., Any]] = {
-    name: getattr(np, name)
-    for name in ("exp", "exp2", "expm1", "sin", "cos", "tan", "tanh", "arctan", "arcsinh", "square")
-}
-_SMOOTH |= {"I": lambda x: x, "expit": lambda x: 1 / (1 + np.exp(-x))}
-# Their derivatives can be unbounded at the origin.
-_SINGULAR: dict[str, Callable[..., Any]] = {
-    name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "sqrt")
-}
-_SINGULAR |= {"power": _power, "logit": lambda p: np.log(p / (1 - p))}
-_KINKED: dict[str, Callable[..., Any]] = {
-    "abs": lambda x: _maximum(x, -x),
-    "maximum": _maximum,
-    "minimum": _minimum,
-    "pmax": _maximum,
-    "pmin": _minimum,
-    "clip": lambda x, low, high: _minimum(_maximum(x, low), high),
-    "where": lambda test, a, b: np.where(test != 0, a, b),
-    "sign": _stepped(np.sign),
-    "floor": _stepped(np.floor),
-    "ceil": _stepped(np.ceil),
-}
-_FUNCTIONS = _SMOOTH | _SINGULAR | _KINKED
-_OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.Pow: _power,
-    ast.USub: np.negative,
-    ast.UAdd: np.positive,
-    ast.FloorDiv: _stepped(np.floor_divide),
-    ast.Mod: lambda a, b: a - b * np.floor_divide(_real(a), _real(b)),
-    ast.Invert: _stepped(np.logical_not),
-    ast.BitAnd: _stepped(np.logical_and),
-    ast.BitOr: _stepped(np.logical_or),
-    ast.Eq: _stepped(operator.eq),
-    ast.NotEq: _stepped(operator.ne),
-    ast.Lt: _stepped(operator.lt),
-    ast.LtE: _stepped(operator.le),
-    ast.Gt: _stepped(operator.gt),
-    ast.GtE: _stepped(operator.ge),
-    ast.In: _stepped(_is_in),
-}
-_CONSTANTS = {"np.pi": np.pi, "np.e": np.e, "np.inf": np.inf}
 _DEEPEST = 100
 NAMES_HINT = "A column whose name is not a plain word goes in `backticks`."
 _BASES = TRANSFORMS.keys() - {"scale", "center", "standardize"}
@@ -155,21 +83,21 @@ def _operands(node: ast.AST) -> list[ast.expr]:
             return []
         case ast.List(items) | ast.Tuple(items):
             return items
-        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+        case ast.UnaryOp(op, operand) if type(op) in OPERATORS:
             return [operand]
-        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+        case ast.BinOp(left, op, right) if type(op) in OPERATORS:
             return [left, right]
-        case ast.Compare(left, [test], [right]) if type(test) in _OPERATORS:
+        case ast.Compare(left, [test], [right]) if type(test) in OPERATORS:
             return [left, right]
         case ast.Call(_, [first, *rest], keywords) if function_name(node) in TRANSFORMS:
             return [first, *rest, *(keyword.value for keyword in keywords)]
-        case ast.Call(_, arguments, []) if function := _FUNCTIONS.get(function_name(node) or ""):
+        case ast.Call(_, arguments, []) if function := FUNCTIONS.get(function_name(node) or ""):
             # A NumPy function would take one more as an array to overwrite.
             if len(arguments) == getattr(function, "nin", len(arguments)):
                 return arguments
     raise ModelError(
         f"'{ast.unparse(node)}' is not allowed in a formula. Use columns, arithmetic (** for a "
-        f"power), comparisons and these functions: {', '.join(sorted(_FUNCTIONS | TRANSFORMS))}. "
+        f"power), comparisons and these functions: {', '.join(sorted(FUNCTIONS | TRANSFORMS))}. "
         "Anything else can be computed as a column first."
     )
 
@@ -182,7 +110,12 @@ def _walk(node: ast.expr) -> Iterator[ast.expr]:
 
 def _names(node: ast.expr) -> tuple[str, ...]:
     found = (dotted_name(part) for part in _walk(node))
-    return tuple(dict.fromkeys(n for n in found if n is not None and n not in _CONSTANTS))
+    return tuple(dict.fromkeys(n for n in found if n is not None and n not in CONSTANTS))
+
+
+def has_basis(node: ast.expr) -> bool:
+    """Whether it holds a spline or a polynomial, and so has several columns."""
+    return any(function_name(part) in _BASES for part in _walk(node))
 
 
 def _check_values(node: ast.expr) -> None:
@@ -196,7 +129,7 @@ def _check_values(node: ast.expr) -> None:
             if _names(options) or not isinstance(options, ast.List | ast.Tuple):
                 text = "needs a list of values after 'in'"
         case ast.Call() if function_name(node) in TRANSFORMS:
-            if any(function_name(part) in _BASES for each in operands for part in _walk(each)):
+            if any(map(has_basis, operands)):
                 text = "transforms a spline or polynomial's several columns"
             operands = operands[:1]
     if text:
@@ -233,7 +166,7 @@ def learns(text: str) -> bool:
 
 def _value(node: ast.expr, lookup: Lookup) -> Any:
     if (name := dotted_name(node)) is not None:
-        return _CONSTANTS[name] if name in _CONSTANTS else lookup(name)
+        return CONSTANTS[name] if name in CONSTANTS else lookup(name)
     values = [_value(operand, lookup) for operand in _operands(node)]
     match node:
         case ast.Constant(int() | float() as number) if not isinstance(number, bool):
@@ -241,12 +174,12 @@ def _value(node: ast.expr, lookup: Lookup) -> Any:
         case ast.Constant(value):
             return value
         case ast.UnaryOp(op=op) | ast.BinOp(op=op):
-            return _OPERATORS[type(op)](*values)
+            return OPERATORS[type(op)](*values)
         case ast.Compare(ops=[test]):
-            return _OPERATORS[type(test)](*values)
+            return OPERATORS[type(test)](*values)
         case ast.Call(args=positional, keywords=keywords):
             called, count = function_name(node) or "", len(positional)
-            function = TRANSFORMS[called].apply if called in TRANSFORMS else _FUNCTIONS[called]
+            function = TRANSFORMS[called].apply if called in TRANSFORMS else FUNCTIONS[called]
             named = {str(key.arg): v for key, v in zip(keywords, values[count:], strict=True)}
             return function(*values[:count], **named)
     return values
@@ -320,7 +253,7 @@ def switches(text: str, time: str) -> tuple[tuple[str, float], ...]:
             found += [(" / ".join(parts), float(k)) for k in range(-100, 400)]
         elif name in ("abs", "sign"):
             found.append((parts[0], 0.0))
-        elif isinstance(node, ast.Compare) or (name in _KINKED and name != "where"):
+        elif isinstance(node, ast.Compare) or (name in KINKED and name != "where"):
             found += [(f"{parts[0]} - {other}", 0.0) for other in parts[1:]]
     return tuple(dict.fromkeys(found))
 
@@ -334,6 +267,6 @@ def is_singular(text: str, time: str) -> bool:
                 continue
             case ast.BinOp(base, ast.Pow(), _) if time in _names(base):
                 return True
-            case ast.Call() if function_name(node) in _SINGULAR and time in _names(node):
+            case ast.Call() if function_name(node) in SINGULAR and time in _names(node):
                 return True
     return False

@@ -111,8 +111,8 @@ def _most_terms(text: str, depth: int = 0) -> int:
 
 def _grouping(node: ast.expr) -> str:
     """The argument of C() or strata()."""
-    if not expressions.variables(text := ast.unparse(node)):
-        raise ModelError(f"C() and strata() take a column, not {text}.")
+    if not expressions.variables(text := ast.unparse(node)) or expressions.has_basis(node):
+        raise ModelError(f"C() and strata() take one column, not {text}.")
     return text
 
 
@@ -200,7 +200,15 @@ def right_side(text: str) -> RightSide:
         raise ModelError(f"'{text}' multiplies two association terms, which is not supported.")
     if any(factor.link for term in random for factor in term):
         raise ModelError("An association term cannot be a random effect.")
-    return RightSide(tuple(terms), tuple(random), group, tuple(offsets), tuple(strata))
+    right = RightSide(tuple(terms), tuple(random), group, tuple(offsets), tuple(strata))
+    for factor in right.expressions:
+        if not expressions.variables(factor):
+            raise ModelError(f"The term '{factor}' reads no column.")
+    for offset in offsets:
+        is_constant = not expressions.variables(offset)
+        if is_constant and not isinstance(expressions.literal(expressions.parse(offset)), float):
+            raise ModelError(f"The offset '{offset}' is not a number.")
+    return right
 
 
 @dataclass(frozen=True)

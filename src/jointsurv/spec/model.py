@@ -287,6 +287,7 @@ class Specification:
         if isinstance(given, Mapping):
             lengths = {len(v) if isinstance(v, list) else 0 for v in given.values()}
             valid = given.keys() <= {"points", "probabilities"} and len(lengths) == 1
+            valid = valid and 0 not in lengths
         else:
             valid = type(given) is int
         if not valid or self.n_mass_points < 1:
