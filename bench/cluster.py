@@ -32,7 +32,7 @@ COLUMNS = [
     "Workers' peak MB",
     "Client's and scheduler's peak MB",
     "Rounds",
-    "KB sent and received a shard",
+    "KB of arguments and results a shard",
     "Largest gap from the local fit, in standard errors",
 ]
 
