@@ -31,7 +31,11 @@ def weibull(t, log_rate=-3.2, log_shape=0.2):
 
 
 def covariates(rng, n):
-    return {"x": rng.integers(2, size=n), "g": rng.choice(["a", "b", "c"], n), "height": rng.normal(170, 9, n)}
+    return {
+        "x": rng.integers(2, size=n),
+        "g": rng.choice(["a", "b", "c"], n),
+        "height": rng.normal(170, 9, n),
+    }
 
 
 def switching(rng, n):
@@ -56,7 +60,10 @@ class Feature:
 
     @property
     def model(self):
-        options = {"event": f"Surv(entry, exit, status) ~ {self.terms}", "baseline": "weibull"} | self.options
+        options = {
+            "event": f"Surv(entry, exit, status) ~ {self.terms}",
+            "baseline": "weibull",
+        } | self.options
         return js.JointModel(self.marker, time="t", **options)
 
     @property
@@ -69,8 +76,17 @@ class Feature:
 
 
 def measured_as(family, own, log_density, **changes):
-    settings = {"y": MARKER | own, "options": {"family": family}, "log_density": log_density} | changes
-    return Feature("value(y)", WEIBULL | {"value(y)": 0.6}, lambda t, b, s: [weibull(t) + 0.6 * line(t, b)], **settings)
+    settings = {
+        "y": MARKER | own,
+        "options": {"family": family},
+        "log_density": log_density,
+    } | changes
+    return Feature(
+        "value(y)",
+        WEIBULL | {"value(y)": 0.6},
+        lambda t, b, s: [weibull(t) + 0.6 * line(t, b)],
+        **settings,
+    )
 
 
 def censored_density(y, m):
@@ -86,7 +102,9 @@ def ordinal_density(y, m):
 
 def discounted(t, b):
     rate, (level, slope) = np.log(2) / 1.5, (0.4 + b[0], 0.1 + b[1])
-    return (level + slope * t - slope / rate) / rate - (level - slope / rate) / rate * np.exp(-rate * t)
+    return (level + slope * t - slope / rate) / rate - (level - slope / rate) / rate * np.exp(
+        -rate * t
+    )
 
 
 def curve_discounted(t):
@@ -94,13 +112,16 @@ def curve_discounted(t):
     total = 0
     for low, high in ((0 * t, np.minimum(t, 3)), (np.minimum(t, 3), t)):
         s = low + (high - low) * (nodes + 1) / 2
-        total = total + (high - low) / 2 * (CURVE(s) * 2 ** (-(t - s) / 1.5) * weights).sum(axis=-1, keepdims=True)
+        total = total + (high - low) / 2 * (CURVE(s) * 2 ** (-(t - s) / 1.5) * weights).sum(
+            axis=-1, keepdims=True
+        )
     return total
 
 
 CURVED = {
     "marker": f"y ~ t:x + {SPLINE} + (1 + t | id)",
-    "y": {"Intercept": 0.4, "t:x": 0.1, "sigma": 0.5} | {f"{SPLINE}[{j}]": CURVE.c[j] for j in range(1, 5)},
+    "y": {"Intercept": 0.4, "t:x": 0.1, "sigma": 0.5}
+    | {f"{SPLINE}[{j}]": CURVE.c[j] for j in range(1, 5)},
     "trajectory": lambda t, b, s: 0.4 + CURVE(t) + b[0] + (0.1 * s.x + b[1]) * t,
     "breaks": lambda s: [3],
 }
@@ -145,7 +166,9 @@ FEATURES = {
     "discounted spline": Feature(
         "area(y, half_life=1.5)",
         WEIBULL | {"area(y, half_life=1.5)": 0.3},
-        lambda t, b, s: [weibull(t) + 0.3 * (curve_discounted(t) + discounted(t, (b[0], b[1] + 0.1 * s.x - 0.1)))],
+        lambda t, b, s: [
+            weibull(t) + 0.3 * (curve_discounted(t) + discounted(t, (b[0], b[1] + 0.1 * s.x - 0.1)))
+        ],
         **CURVED,
     ),
     "root of time": Feature(
@@ -168,12 +191,19 @@ FEATURES = {
     "effects that vary in time": Feature(
         "value(y) + value(y):t + x:log(t) + x:I(t > 4)",
         WEIBULL | {"value(y)": 0.9, "value(y):t": -0.08, "x:log(t)": 0.3, "x:I(t > 4)": -0.5},
-        lambda t, b, s: [weibull(t) + (0.9 - 0.08 * t) * line(t, b) + s.x * (0.3 * np.log(t) - 0.5 * (t > 4))],
+        lambda t, b, s: [
+            weibull(t) + (0.9 - 0.08 * t) * line(t, b) + s.x * (0.3 * np.log(t) - 0.5 * (t > 4))
+        ],
         breaks=lambda s: [4],
     ),
     "strata, a factor and an uncentred covariate": Feature(
         "strata(x) + g + height + value(y)",
-        {"log_rate:x[0]": -6.6, "log_shape:x[0]": 0.2, "log_rate:x[1]": -5.6, "log_shape:x[1]": -0.3}
+        {
+            "log_rate:x[0]": -6.6,
+            "log_shape:x[0]": 0.2,
+            "log_rate:x[1]": -5.6,
+            "log_shape:x[1]": -0.3,
+        }
         | {"g[T.b]": 0.3, "g[T.c]": -0.2, "height": 0.02, "value(y)": 0.6},
         lambda t, b, s: [
             weibull(t, *[(-6.6, 0.2), (-5.6, -0.3)][s.x])
@@ -188,18 +218,25 @@ FEATURES = {
     "a changing covariate": Feature(
         "x + value(y)",
         WEIBULL | {"x": 0.7, "value(y)": 0.6},
-        lambda t, b, s: [weibull(t) + 0.7 * (t > s.switch) + 0.6 * (line(t, b) - 0.4 * (t > s.switch))],
+        lambda t, b, s: [
+            weibull(t) + 0.7 * (t > s.switch) + 0.6 * (line(t, b) - 0.4 * (t > s.switch))
+        ],
         marker="y ~ t + x + (1 + t | id)",
         y=MARKER | {"x": -0.4, "sigma": 0.5},
         trajectory=lambda t, b, s: line(t, b) - 0.4 * (t > s.switch),
         breaks=lambda s: [s.switch],
         # The first row's values hold back to the origin, so no one may switch before entry.
-        covariates=lambda rng, n: (rows := switching(rng, n)) | {"t": rows["t"] / 2 + 4 * rows["x"]},
+        covariates=lambda rng, n: (
+            (rows := switching(rng, n)) | {"t": rows["t"] / 2 + 4 * rows["x"]}
+        ),
     ),
     "a formula and baseline for each named cause": Feature(
         "",
         {},
-        lambda t, b, s: [-3.5 + 0.1 * t + 0.4 * s.x + 0 * b[0], np.where(t <= 4, -3, -2.5) + 0.6 * line(t, b)],
+        lambda t, b, s: [
+            -3.5 + 0.1 * t + 0.4 * s.x + 0 * b[0],
+            np.where(t <= 4, -3, -2.5) + 0.6 * line(t, b),
+        ],
         options={
             "event": {"death": "Surv(entry, exit, status) ~ x", "stroke": "~ value(y)"},
             "baseline": {"death": "gompertz", "stroke": "piecewise"},
@@ -221,7 +258,9 @@ FEATURES = {
         trajectory=lambda t, b, s: line(t, b) + np.log(s.height / 100),
     ),
     "negative binomial": measured_as(
-        "negative_binomial", {"size": 3.0}, lambda y, m: stats.nbinom.logpmf(y, 3, 3 / (3 + np.exp(m)))
+        "negative_binomial",
+        {"size": 3.0},
+        lambda y, m: stats.nbinom.logpmf(y, 3, 3 / (3 + np.exp(m))),
     ),
     "ordinal": Feature(
         "value(y)",
@@ -251,7 +290,9 @@ def brute_force(feature, visits, subjects):
     prior = np.exp(-(z**2).sum(axis=0) / 2)
     prior /= prior.sum()
     nodes, weights = np.polynomial.legendre.leggauss(20)
-    causes = sorted(part for part, terms in feature.params.items() if terms and part not in ("y", "random"))
+    causes = sorted(
+        part for part, terms in feature.params.items() if terms and part not in ("y", "random")
+    )
 
     def log_survival(end, subject):
         edges = np.unique(np.clip([0, *feature.breaks(subject), end / 8, end], 0, end)) ** (1 / 6)
@@ -268,5 +309,7 @@ def brute_force(feature, visits, subjects):
             log += at_exit[causes.index(str(subject.status))][0]
         for visit in visits[visits.id == subject.id].itertuples():
             log += feature.log_density(visit.y, feature.trajectory(visit.t, b, subject))
-        rows.append(np.log([prior @ np.exp(log), prior @ np.exp(log_survival(subject.entry, subject))]))
+        rows.append(
+            np.log([prior @ np.exp(log), prior @ np.exp(log_survival(subject.entry, subject))])
+        )
     return pd.DataFrame(rows, columns=["log_numerator", "log_entry_survival"])

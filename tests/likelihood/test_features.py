@@ -23,7 +23,11 @@ def test_contributions_match_brute_force(name):
     feature = FEATURES[name]
     data = small(feature)
     expected = brute_force(feature, *data)
-    for options, limit in [({}, 1e-5), ({"tolerance": 1e-8}, 1e-7), ({"backend": "reference"}, 1e-5)]:
+    for options, limit in [
+        ({}, 1e-5),
+        ({"tolerance": 1e-8}, 1e-7),
+        ({"backend": "reference"}, 1e-5),
+    ]:
         found = feature.model.likelihood(*data, **options).contributions(feature.params)
         np.testing.assert_allclose(found[expected.columns], expected, rtol=0, atol=limit)
 
@@ -43,7 +47,10 @@ def assert_derivatives(model, data, params):
     at = objective.layout.parameters.to_kernel(params)
     accuracy = objective.accuracy(at, 1e-11)
     hessian = objective.sums(at, accuracy, ["hessian"]).hessian
-    ends = [[objective.sums(at + h, accuracy, ["gradient"]).gradient for h in side] for side in (steps, -steps)]
+    ends = [
+        [objective.sums(at + h, accuracy, ["gradient"]).gradient for h in side]
+        for side in (steps, -steps)
+    ]
     scale = np.sqrt(np.abs(np.outer(np.diag(hessian), np.diag(hessian)))) + 1e-3
     np.testing.assert_allclose(hessian / scale, np.subtract(*ends) / 2e-6 / scale, atol=1e-4)
 
@@ -56,7 +63,11 @@ def test_derivatives(name):
 @pytest.mark.parametrize("handling", ["entrants", "source"])
 def test_derivatives_with_mass_points(handling):
     model, params, *_ = case("cohort")
-    points = {f"point[{g}](y:{e})": v * (g - 0.8) for g in range(3) for e, v in (("Intercept", 1), ("t", -0.03))}
+    points = {
+        f"point[{g}](y:{e})": v * (g - 0.8)
+        for g in range(3)
+        for e, v in (("Intercept", 1), ("t", -0.03))
+    }
     random = points | {f"probability[{g}]": p for g, p in enumerate([0.2, 0.5, 0.3])}
     model = model.replace(mass_points=3, entry_handling=handling)
     assert_derivatives(model, simulated("cohort", 40), params | {"random": random})
@@ -71,7 +82,14 @@ def test_derivatives_with_directions_that_no_hazard_touches():
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("binomial", [1]), ("binomial", [0] * 12), ("poisson with an offset", [0] * 12), ("negative binomial", [0] * 12), ("detection limits", [0] * 12), ("detection limits", [2])],
+    [
+        ("binomial", [1]),
+        ("binomial", [0] * 12),
+        ("poisson with an offset", [0] * 12),
+        ("negative binomial", [0] * 12),
+        ("detection limits", [0] * 12),
+        ("detection limits", [2]),
+    ],
 )
 @pytest.mark.parametrize("sd", [0.8, 4.0])
 def test_the_tolerance_holds_for_skewed_posteriors(name, values, sd):
@@ -89,9 +107,13 @@ def test_limits_may_differ_from_row_to_row():
     visits, subjects = small(feature)
     expected = feature.model.likelihood(visits, subjects).contributions(feature.params)
     # Only a value at its limit is affected by it, and a missing limit is none.
-    rows = visits.assign(low=np.where(visits.y <= 0, 0, np.nan), high=np.where(visits.y >= 2, 2, visits.y + 1))
+    rows = visits.assign(
+        low=np.where(visits.y <= 0, 0, np.nan), high=np.where(visits.y >= 2, 2, visits.y + 1)
+    )
     model = feature.model.replace(family="gaussian(lower=low, upper=high)")
-    found = model.likelihood(rows.assign(y=rows.y.replace(0, -7)), subjects).contributions(feature.params)
+    found = model.likelihood(rows.assign(y=rows.y.replace(0, -7)), subjects).contributions(
+        feature.params
+    )
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
@@ -103,12 +125,19 @@ def test_a_structured_covariance_is_the_full_one_with_zeros(covariance):
     assert len(kept) == {"block": 6, "diagonal": 4}[covariance]
     zeros = dict.fromkeys(params["random"], 0) | kept
     expected = model.likelihood(visits, subjects).contributions(params | {"random": zeros})
-    np.testing.assert_allclose(structured.contributions(params | {"random": kept}), expected, atol=1e-9)
+    np.testing.assert_allclose(
+        structured.contributions(params | {"random": kept}), expected, atol=1e-9
+    )
 
 
 def test_too_high_a_rank_is_refused():
     names = [f"y{k}" for k in range(7)]
-    model = js.JointModel([f"{y} ~ t + (1 + t | id)" for y in names], "Surv(exit, status) ~ 1", time="t", family="binomial")
+    model = js.JointModel(
+        [f"{y} ~ t + (1 + t | id)" for y in names],
+        "Surv(exit, status) ~ 1",
+        time="t",
+        family="binomial",
+    )
     visits = pd.DataFrame({"id": 1, "t": [0, 1]} | dict.fromkeys(names, (0, 1)))
     with pytest.raises(js.ModelError, match="14 directions"):
         model.likelihood(visits, pd.DataFrame({"id": [1], "exit": 2, "status": 1}))

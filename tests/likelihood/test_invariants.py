@@ -17,7 +17,10 @@ def contributions(model, visits, subjects, params):
 
 def jittered(params, seed):
     rng = np.random.default_rng(seed)
-    return {part: {term: v * rng.uniform(0.7, 1.3) for term, v in terms.items()} for part, terms in params.items()}
+    return {
+        part: {term: v * rng.uniform(0.7, 1.3) for term, v in terms.items()}
+        for part, terms in params.items()
+    }
 
 
 @pytest.fixture(params=range(3))
@@ -32,7 +35,9 @@ def test_survival_is_a_probability_that_falls(draw):
     assert (found.log_entry_survival <= 0).all()
     assert (found.log_entry_survival[subjects.entry.to_numpy() == 0] == 0).all()
     unmeasured = model.replace(baseline={"1": "weibull", "2": "weibull"})
-    assert (contributions(unmeasured, visits[:0], subjects.assign(status=0), params).loglik <= 0).all()
+    assert (
+        contributions(unmeasured, visits[:0], subjects.assign(status=0), params).loglik <= 0
+    ).all()
 
 
 def test_no_association_splits_the_likelihood(draw):
@@ -45,15 +50,21 @@ def test_no_association_splits_the_likelihood(draw):
         own, total = visits[visits.id == subject.id], 0
         z = np.column_stack([np.ones(len(own)), own.t])
         mean = y["Intercept"] + y["t"] * own.t + y["x"] * subject.x
-        total += stats.multivariate_normal.logpdf(own.y, mean, z @ covariance @ z.T + y["sigma"] ** 2 * np.eye(len(own)))
+        total += stats.multivariate_normal.logpdf(
+            own.y, mean, z @ covariance @ z.T + y["sigma"] ** 2 * np.eye(len(own))
+        )
         for cause in (1, 2):
             terms = params[str(cause)]
             shape = np.exp(terms["log_shape"])
-            times = stats.weibull_min(shape, scale=np.exp(-(terms["log_rate"] + terms["x"] * subject.x) / shape))
+            times = stats.weibull_min(
+                shape, scale=np.exp(-(terms["log_rate"] + terms["x"] * subject.x) / shape)
+            )
             ending = times.logpdf if subject.status == cause else times.logsf
             total += ending(subject.exit) - times.logsf(subject.entry)
         expected.append(total)
-    np.testing.assert_allclose(contributions(model, visits, subjects, params).loglik, expected, atol=1e-7)
+    np.testing.assert_allclose(
+        contributions(model, visits, subjects, params).loglik, expected, atol=1e-7
+    )
     source = contributions(model.replace(entry_handling="source"), visits, subjects, params)
     np.testing.assert_allclose(source.loglik, expected, atol=1e-7)
 
@@ -64,17 +75,28 @@ def test_splitting_a_cause_leaves_survival_unchanged(draw):
     half = params["1"] | {"log_rate": params["1"]["log_rate"] - np.log(2)}
     was_first = (subjects.status == 1).to_numpy()
     status = subjects.status.mask(was_first & (subjects.id % 2 == 0), 3)
-    split = contributions(model, visits, subjects.assign(status=status), params | {"1": half, "3": half})
+    split = contributions(
+        model, visits, subjects.assign(status=status), params | {"1": half, "3": half}
+    )
     np.testing.assert_allclose(split.log_entry_survival, whole.log_entry_survival, atol=1e-8)
     np.testing.assert_allclose(split.loglik, whole.loglik - np.log(2) * was_first, atol=1e-8)
 
 
 @pytest.mark.parametrize("baseline", ["weibull", "gompertz", "spline", "piecewise"])
 def test_the_unit_of_time_changes_no_conclusion(baseline):
-    model, (visits, subjects), c = case("cohort").model.replace(baseline=baseline), simulated("cohort", 500), 365.25
+    model, (visits, subjects), c = (
+        case("cohort").model.replace(baseline=baseline),
+        simulated("cohort", 500),
+        365.25,
+    )
     years = model.fit(visits, subjects)
-    days = model.fit(visits.assign(t=visits.t * c), subjects.assign(entry=subjects.entry * c, exit=subjects.exit * c))
-    assert days.loglik == pytest.approx(years.loglik - (subjects.status > 0).sum() * np.log(c), abs=1e-4)
+    days = model.fit(
+        visits.assign(t=visits.t * c),
+        subjects.assign(entry=subjects.entry * c, exit=subjects.exit * c),
+    )
+    assert days.loglik == pytest.approx(
+        years.loglik - (subjects.status > 0).sum() * np.log(c), abs=1e-4
+    )
     same = [(cause, term) for cause in "12" for term in ("x", "w", "value(y)")]
     np.testing.assert_allclose(days.params[same], years.params[same], atol=1e-5)
     np.testing.assert_allclose(days.std_errors[same], years.std_errors[same], rtol=1e-4)
@@ -98,9 +120,13 @@ def test_the_other_treatments_of_entry(draw):
 
 def test_splitting_a_row_changes_nothing(draw):
     model, visits, subjects, params = draw
-    cut = subjects.entry + (subjects.exit - subjects.entry) * np.random.default_rng(0).uniform(size=len(subjects))
+    cut = subjects.entry + (subjects.exit - subjects.entry) * np.random.default_rng(0).uniform(
+        size=len(subjects)
+    )
     rows = pd.concat([subjects.assign(entry=cut), subjects.assign(exit=cut, status=0)])
-    np.testing.assert_allclose(contributions(model, visits, rows, params), contributions(*draw), atol=1e-12)
+    np.testing.assert_allclose(
+        contributions(model, visits, rows, params), contributions(*draw), atol=1e-12
+    )
 
 
 def test_results_do_not_depend_on_the_threads():
@@ -116,10 +142,14 @@ def test_results_do_not_depend_on_the_threads():
 
 def test_wild_parameters_give_a_number_or_minus_infinity():
     model, params, _, visits, subjects, _ = case("counts-and-binary")
-    likelihood = model.likelihood(visits[visits.id <= 8], subjects[:8].assign(status=[0, 1, 2, 0] * 2, exit=20))
+    likelihood = model.likelihood(
+        visits[visits.id <= 8], subjects[:8].assign(status=[0, 1, 2, 0] * 2, exit=20)
+    )
     theta, rng = likelihood.pack(params), np.random.default_rng(0)
     for spread in np.geomspace(0.3, 1e4, 25):
-        value, gradient = likelihood.value_and_grad(theta + spread * rng.standard_normal(len(theta)))
+        value, gradient = likelihood.value_and_grad(
+            theta + spread * rng.standard_normal(len(theta))
+        )
         assert value < np.inf
         assert np.isfinite(gradient).all()
 

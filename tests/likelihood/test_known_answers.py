@@ -45,7 +45,9 @@ def test_gradient_matches_finite_differences(name):
     assert value == pytest.approx(expected.loglik.sum(), abs=1e-6)
     np.testing.assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-4)
     np.testing.assert_allclose(likelihood.scores(theta).sum(), gradient, atol=1e-8)
-    np.testing.assert_allclose(likelihood.unpack(theta)[flat(params).index], flat(params), atol=1e-12)
+    np.testing.assert_allclose(
+        likelihood.unpack(theta)[flat(params).index], flat(params), atol=1e-12
+    )
 
 
 def one_subject(entry, exit, status):
@@ -92,7 +94,10 @@ def test_two_types_with_a_marker(backend):
         baseline="exponential",
         mass_points={"points": [0, 1], "probabilities": [0.5, 0.5]},
     )
-    params = {"y": {"Intercept": 0, "sigma": 1}, "1": {"log_rate": np.log(0.1), "value(y)": np.log(3)}}
+    params = {
+        "y": {"Intercept": 0, "sigma": 1},
+        "1": {"log_rate": np.log(0.1), "value(y)": np.log(3)},
+    }
     visits = pd.DataFrame({"id": [1], "t": [2.0], "y": [0.2]})
     likelihood = model.likelihood(visits, one_subject(2, 4, 0), backend=backend)
     found = np.exp(likelihood.contributions(params).loc[1])

@@ -61,7 +61,7 @@ def failure(layout: Layout, surface: Surface, outcome: Outcome) -> str | None:
     if outcome.ending is Ending.OUT_OF_STEPS:
         return (
             f"The limit on steps (max_steps) was reached while {shown(places)} still moved. If "
-            "more steps do not help, the data say too little about them: simplify the model."
+            "more steps do not help, the data cannot bound them: simplify the model."
         )
     return f"No step leads on to a maximum in {shown(places)}. {_advice(layout, places)}"
 

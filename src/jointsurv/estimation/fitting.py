@@ -126,7 +126,7 @@ class _Fitting:
         at, most_steps = surface.zero, self.options.max_steps - self.steps
         has_pilot = self.pilot.sample is not self.whole
         # The Hessian, taken just before the last step, must hold after it.
-        stop = Stop(distance=0.3, reach=0.01 if self.census.subjects > 5000 else 0.002)
+        stop = Stop(distance=0.3, reach=0.01 if self.census.subjects > 5000 else 3e-4)
         if (
             has_pilot
             and not self.steps

@@ -14,7 +14,12 @@ from jointsurv.estimation.inference import information_criteria, wald_table
 from jointsurv.spec.model import ENTRY_HANDLING
 
 _WIDTH = 100
-_LEFT = "text-align: left; vertical-align: top"
+_STYLE = """
+.jointsurv dl { display: grid; grid-template-columns: max-content 1fr; gap: 0 1.5em; }
+.jointsurv dt, .jointsurv dd { margin: 0; width: auto; float: none; }
+.jointsurv td, .jointsurv th { padding: 0.1em 0.7em; text-align: right; }
+.jointsurv tbody th { text-align: left; }
+"""
 
 
 @dataclass(frozen=True)
@@ -167,16 +172,11 @@ def summary_text(estimate: Estimate, level: float = 0.95) -> str:
 def summary_html(estimate: Estimate, level: float = 0.95) -> str:
     """A fragment in which every label is escaped."""
     rows = (
-        f'<tr><th style="{_LEFT}">{name}</th><td style="{_LEFT}">{html.escape(fact)}</td></tr>'
-        for name, fact in facts(estimate).items()
+        f"<dt>{name}</dt><dd>{html.escape(fact)}</dd>" for name, fact in facts(estimate).items()
     )
-    parts = [
-        f"<p><strong>{html.escape(_heading(estimate))}</strong></p>",
-        "<table>",
-        *rows,
-        "</table>",
-    ]
+    parts = [f"<p><strong>{html.escape(_heading(estimate))}</strong></p>", "<dl>", *rows, "</dl>"]
     for section in sections(estimate, level):
         parts += [f"<h4>{html.escape(section.title)}</h4>", section.table.to_html(border=0)]
-    # The classes keep a notebook from reading a dollar sign in a label as mathematics.
-    return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
+    # The last two classes keep a notebook from reading dollar signs in labels as mathematics.
+    opening = f'<div class="jointsurv tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>'
+    return "\n".join([opening, *parts, "</div>"])
