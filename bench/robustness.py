@@ -124,7 +124,7 @@ def ending(seed: int) -> tuple[str, str]:
     warnings.simplefilter("ignore")
     trial = draw(seed)
     events = trial.subjects.status.value_counts().drop(0, errors="ignore")
-    detail = f"seed {seed}: {len(trial.subjects)} subjects, events {events.tolist()}, {trial.model.family}, {trial.model.baseline}"
+    detail = f"seed {seed}: {len(trial.subjects)} subjects, events {events.tolist()}"
     try:
         fit = trial.model.fit(trial.visits, trial.subjects, threads=1)
     except js.DataError as error:

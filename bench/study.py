@@ -88,12 +88,14 @@ def overview(name: str, results: pd.DataFrame, table: pd.DataFrame) -> list[dict
         own = coefficients[coefficients.handling == handling]
         worst = own.loc[own.bias.abs().idxmax()]
         rate = worst["count"] / total
+        rate_error = np.sqrt(rate * (1 - rate) / total)
+        bias_error = np.sqrt((1 + worst.bias**2 / 2) / worst["count"])
         rows.append(
             {
                 "Scenario": name if handling == HANDLINGS[0] else "",
                 "Entry": handling,
-                "Converged, %": f"{100 * rate:.1f} ± {100 * np.sqrt(rate * (1 - rate) / total):.1f}",
-                "Largest bias": f"{worst.bias:+.2f} ± {np.sqrt((1 + worst.bias**2 / 2) / worst['count']):.2f}",
+                "Converged, %": f"{100 * rate:.1f} ± {100 * rate_error:.1f}",
+                "Largest bias": f"{worst.bias:+.2f} ± {bias_error:.2f}",
                 "In": f"`{worst.term}` of {worst.part}",
                 "Coverage, %": f"{own.coverage.min():.1f} to {own.coverage.max():.1f}",
             }

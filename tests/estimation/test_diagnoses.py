@@ -142,7 +142,8 @@ def test_a_fit_refines_its_quadrature_until_it_does_not_matter(data, monkeypatch
     exact = MODEL.fit(*data, tolerance=1e-11)
     refined = MODEL.fit(*data, tolerance=1e-4)
     assert refined.optimisation.tolerance < 1e-4
-    assert ((refined.params - exact.params) / exact.std_errors).abs().max() < 1e-4
+    assert refined.optimisation.quadrature_shift <= 1e-4
+    assert_same_fit(exact, refined)
     monkeypatch.setattr("jointsurv.estimation.fitting.LARGEST_SHIFT", 0)
     assert_fails(MODEL, *data, "finest quadrature")
 

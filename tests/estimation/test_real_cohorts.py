@@ -101,7 +101,7 @@ def test_pbc_with_three_families():
     assert fit.table().lower["random", "cor(hepato:Intercept, stage:Intercept)"] > 0
 
 
-# From glmer in lme4 2.0.6 with nAGQ = 25: (estimate, standard error) of each fixed effect, and the sd.
+# From glmer in lme4 2.0.6 with nAGQ = 25: each fixed effect and its error, and the sd.
 GLMER = {
     ("hepato", "binomial"): ([(0.06498437, 0.1802304), (0.1399048, 0.02392002)], 2.569856),
     ("platelet", "poisson"): ([(5.45897, 0.02256995), (-0.04059812, 0.0006126538)], 0.3962529),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jointsurv.arrays import IMAGINARY_STEP, Floats
+from jointsurv.arrays import IMAGINARY_STEP, Floats, Ints
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.atoms import Atom
 from jointsurv.design.cuts import cuts_of
@@ -40,7 +40,7 @@ class _Curve:
                 points.cohort, points.subject, points.elapsed + step, points.time + step
             ),
         )
-        return stepped.product(self.atoms).imag / IMAGINARY_STEP
+        return np.asarray(stepped.product(self.atoms).imag / IMAGINARY_STEP)
 
     def integral(self, decay: float) -> Floats:
         cohort, s = self.points.cohort, self.elapsed
@@ -63,7 +63,7 @@ class _Curve:
         total[order] = total.copy()
         return total
 
-    def _stretches(self, subject: np.ndarray, lower: Floats, upper: Floats, decay: float) -> Floats:
+    def _stretches(self, subject: Ints, lower: Floats, upper: Floats, decay: float) -> Floats:
         cohort, texts = self.points.cohort, [atom.expression for atom in self.atoms]
         last = np.zeros(len(cohort))
         last[subject] = upper

@@ -58,7 +58,7 @@ class Atom:
         finite = np.isfinite(values.real)
         if not finite.all():
             problem = f"'{shown(self.expression)}' is not a finite number"
-            points.refuse(~np.atleast_2d(finite).all(axis=0), problem)
+            points.refuse(np.asarray(~np.atleast_2d(finite).all(axis=0)), problem)
         return values
 
     def split(self, cohort: Cohort) -> tuple[Pieces, Pieces]:

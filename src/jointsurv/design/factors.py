@@ -80,7 +80,7 @@ def _see(cohort: Cohort, marker: str | None, expression: str, categorical: bool)
     if np.ndim(values) == 2:
         return _Seen(width=len(values))
     return _Seen(
-        moments=(len(column), column.sum(), column @ column) if constant else (np.nan, 0, 0)
+        moments=(len(column), column.sum(), float(column @ column)) if constant else (np.nan, 0, 0)
     )
 
 
@@ -207,7 +207,7 @@ def _full_rank(
         {f"f{k}": ["a", "b"] if c else [1.0, 2.0] for k, c in enumerate(categorical)}
     )
     formula = Formula([":".join(f"f{k}" for k in term) or "1" for term in terms], _ordering="none")
-    structure = formula.get_model_matrix(frame, output="numpy").model_spec.structure  # type: ignore[union-attr]
+    structure = formula.get_model_matrix(frame, output="numpy").model_spec.structure
     return [
         [(int(scoped.factor.expr[1:]), scoped.reduced) for scoped in part.factors]
         for row in structure

@@ -270,7 +270,8 @@ class Layout:
         """Each effect's coefficients on (1, z): classes by effects by factors."""
         effect, factor, places = self.loadings
         matrices = np.zeros((len(places), len(self.effects), self.n_factors + 1))
-        np.add.at(matrices, (slice(None), effect, factor), parameters[places])
+        for matrix, values in zip(matrices, parameters[places], strict=True):
+            np.add.at(matrix, (effect, factor), values)
         return matrices
 
     def random_matrices(self, parameters: Floats) -> Floats:

@@ -91,6 +91,9 @@ class _Learner:
         found, declared = zip(*self.shards.map(_marker_levels, marker.name), strict=True)
         return MarkerEncoding(columns, merge_levels(found, declared[0]))
 
+    def _evenly(self, probabilities: Floats) -> Floats:
+        return np.interp(probabilities, [0, 1], self.span)
+
     def cause(self, label: str) -> CauseEncoding:
         right = self.spec.hazard_of(label)
         levels = [learn_factor(self.shards, None, f, categorical=True).full for f in right.strata]
@@ -102,11 +105,12 @@ class _Learner:
             # events into many.
             count = float(np.clip(weighted, raw, 4 * raw).min())
             own = ShardedSample(self.shards, partial(_event_times, label))
-            if raw.any():
-                quantiles = own.observed_quantiles, self.all_events.observed_quantiles
-            else:
-                quantiles = (lambda p: np.interp(p, [0, 1], self.span),) * 2
-            knots = BASELINES[kind].placed(knots, Events(count, *quantiles, self.span)).knots
+            events = Events(
+                count, own.observed_quantiles, self.all_events.observed_quantiles, self.span
+            )
+            if not raw.any():
+                events = replace(events, quantiles=self._evenly, pooled_quantiles=self._evenly)
+            knots = BASELINES[kind].placed(knots, events).knots
         columns = self.columns(None, right, own_intercept=False)
         return CauseEncoding(label, columns, tuple(strata), knots or ())
 

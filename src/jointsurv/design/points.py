@@ -1,7 +1,7 @@
 """Places at which formulas are evaluated: a subject and a time each."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Points:
         cohort: Cohort,
         subject: Ints,
         elapsed: Numbers,
-        time: Floats | None = None,
+        time: Numbers | None = None,
         visits: Ints | None = None,
     ) -> None:
         self.cohort, self.subject, self.elapsed, self.visits = cohort, subject, elapsed, visits
@@ -62,7 +62,7 @@ class Points:
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._known:
             self._known[key] = compute()
-        return self._known[key]  # type: ignore[no-any-return]
+        return cast(T, self._known[key])
 
     def refuse(self, bad: Mask, problem: str, remedy: str = "") -> None:
         if bad.any():

@@ -22,14 +22,15 @@ def refuse_collinear(gram: Floats, names: Sequence[str], where: str) -> None:
     if not np.isfinite(gram).all():
         raise DataError(f"Values in {where} are too large to square. Rescale them.")
     scale = np.sqrt(np.diag(gram))
-    for k in np.flatnonzero(scale == 0):
-        raise DataError(f"'{names[k]}' does not vary in {where}, so it cannot be estimated.")
+    if not scale.all():
+        name = names[int(scale.argmin())]
+        raise DataError(f"'{name}' does not vary in {where}, so it cannot be estimated.")
     unit = gram / scale / scale[:, None]
     left = unit.copy()
     for k in range(len(names)):
         if left[k, k] < _NOTHING_LEFT:
             weights = np.linalg.solve(unit[:k, :k], unit[:k, k])
-            others = listing(f"'{names[j]}'" for j in np.flatnonzero(np.abs(weights) > 1e-4))
+            others = listing(f"'{names[j]}'" for j in range(k) if abs(weights[j]) > 1e-4)
             raise DataError(
                 f"'{names[k]}' is collinear with {others} in {where}, so their effects cannot be "
                 "told apart. Remove one."
@@ -57,7 +58,9 @@ def _refuse_duplicates(shards: Shards[Cohort], census: Census) -> None:
         sums = [census.checksums[f"marker {name}"] for name in (first, second)]
         # Twins in separate rows. Whole numbers could add up alike by chance.
         twins = (
-            counts[0] == counts[1] >= 10 and sums[0] % 1 and np.isclose(*sums, rtol=1e-13, atol=0)
+            counts[0] == counts[1] >= 10
+            and sums[0] % 1
+            and abs(sums[0] - sums[1]) < 1e-13 * sums[0]
         )
         if in_step or twins:
             raise DataError(

@@ -134,7 +134,7 @@ def _require_comparable(estimates: Mapping[str, Estimate]) -> None:
     for name, other in rest:
         reasons = [why for why, value in traits(first).items() if traits(other)[why] != value]
         sums = [sorted(e.census.checksums.values()) for e in (first, other)]
-        if not reasons and not np.allclose(*sums, rtol=1e-9, atol=0):
+        if not reasons and not np.allclose(sums[0], sums[1], rtol=1e-9, atol=0):
             reasons = ["have different times or marker values, or the same on different scales"]
         if reasons:
             raise ModelError(

@@ -116,7 +116,7 @@ def _bounded_step(point: Point, radius: float) -> Floats:
         )
     step = pull / lifted
     if curvatures[0] < -point.floor:  # At a saddle the gradient may not point off it.
-        step[0] = np.copysign(np.sqrt(max(radius**2 - step[1:] @ step[1:], 0)), step[0])
+        step[0] = np.copysign(np.sqrt(max(radius**2 - float(step[1:] @ step[1:]), 0)), step[0])
     return np.asarray(directions @ step)
 
 
@@ -147,7 +147,7 @@ def maximise(surface: Surface, point: Point, stop: Stop, most_steps: int) -> Out
                 return Outcome(point, ending, steps)
         step = _bounded_step(point, radius)
         trial, steps = surface.evaluate(point.at + step), steps + 1
-        expected = point.gradient @ step + step @ point.hessian @ step / 2
+        expected = float(point.gradient @ step + step @ point.hessian @ step / 2)
         agreement = _gain(surface, point, trial) / max(expected, 1e-300)
         length = float(np.linalg.norm(step))
         if agreement < 0.25:
@@ -166,7 +166,7 @@ def approach(
     Returns where `maximise` should take over, and the steps taken.
     """
     rough = Point(at, 0, at, hessian)
-    point = surface.evaluate(at, -np.linalg.inv(rough.covariance))
+    point = surface.evaluate(at, -np.linalg.inv(rough.covariance).astype(float))
     most_steps, radius, shrinkage = min(most_steps, 10 + len(at) // 15), 0.3, 0.5
     for steps in range(most_steps + 1):
         if point.value == -np.inf or steps == most_steps:

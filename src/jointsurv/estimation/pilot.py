@@ -58,7 +58,6 @@ class Pilot:
         choose = partial(
             self.sample.objective.accuracy, tolerance=_TOLERANCE, max_nodes=self.max_nodes
         )
-        report = lambda *_: self.advance("finding a start")  # noqa: E731
         return Surface(
             self.sample,
             self.chart,
@@ -67,7 +66,7 @@ class Pilot:
             choose,
             moving=moving,
             ridge=_RIDGE,
-            report=report,
+            report=lambda *_: self.advance("finding a start"),
         )
 
     def _climb(
@@ -83,7 +82,7 @@ class Pilot:
         at, last = outcome.point.at, outcome.point.at + outcome.point.newton
         # A short last step is taken on trust, which saves evaluating it.
         trusted = np.linalg.norm(outcome.point.newton) < 0.2 and surface.allows(last)
-        return outcome.point.value + _RIDGE * (at @ at) / 2, surface.parameters(
+        return outcome.point.value + _RIDGE * float(at @ at) / 2, surface.parameters(
             last if trusted else at
         )
 

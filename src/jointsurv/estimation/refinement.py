@@ -39,4 +39,4 @@ def check(surface: Surface, outcome: Outcome, held: list[int]) -> Check:
     with np.errstate(all="ignore"):
         errors = np.sqrt(((natural @ point.covariance) * natural).sum(axis=1))
         shift = np.nan_to_num(np.abs(natural @ step) / errors).max()
-    return Check(finer, at + step, sums.value + gradient @ step / 2, float(shift))
+    return Check(finer, at + step, sums.value + float(gradient @ step) / 2, float(shift))

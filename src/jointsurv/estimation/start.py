@@ -60,10 +60,8 @@ def _marker_gram(cohort: Cohort, marker: MarkerModel) -> _Gram:
     matrix[1] = marker.family.working(found.values)
     for offset in columns.offsets:
         matrix[1] -= offset.evaluate(found.points)
-    counts = (
-        np.bincount(found.values.astype(int), minlength=len(marker.levels)) if marker.levels else []
-    )
-    return _Gram.of(matrix, np.array(counts, dtype=float))
+    levels = found.values[: len(found.values) * bool(marker.levels)].astype(int)
+    return _Gram.of(matrix, np.bincount(levels, minlength=len(marker.levels)).astype(float))
 
 
 def _frailty_gram(cohort: Cohort, layout: Layout, cause: str) -> _Gram:
@@ -156,7 +154,7 @@ class _Starter:
         means = self.random_metric[np.ix_(effect, effect)] * (group == group[:, None])
         where = slice(layout.random.start, layout.random.start + len(effect))
         self._scale(where, means, self.random_reach[effect])
-        return root
+        return np.asarray(root, dtype=float)
 
     def add_cause(self, cause: CauseModel, effects: Floats) -> None:
         """The log hazard's derivatives by the cause's parameters are averaged over z."""

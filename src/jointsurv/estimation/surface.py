@@ -81,7 +81,7 @@ class Surface:
         sums = self.sample.objective.sums(self.parameters(at), self.accuracy, [wanted])
         if sums.value == -np.inf:
             return undefined
-        value = sums.value / unit - self._ridge * (at @ at) / 2
+        value = sums.value / unit - self._ridge * float(at @ at) / 2
         gradient = sums.gradient @ self.jacobian(at) / unit - self._ridge * at
         if hessian is not None:
             return Point(at, value, gradient, hessian, is_rough=True)

@@ -73,7 +73,7 @@ class Native:
     ) -> Floats:
         result = integral.in_class(0, parameters, accuracy, sums.wanted, self.cohort.weights)
         places = integral.places[0]
-        sums.capped += np.count_nonzero(result.nodes < 0)
+        sums.capped += int(np.sum(result.nodes < 0))
         if result.gradient is not None:
             sums.gradient[places] += sign * result.gradient
         if result.hessian is not None:
@@ -94,7 +94,8 @@ class Native:
         mean = np.zeros((len(weights), len(parameters)))
         for g, (places, share) in enumerate(zip(integral.places, posterior.shares, strict=True)):
             scores = np.zeros_like(mean)
-            scores[:, places] = np.where(share[:, None] > 0, posterior.results[g].scores, 0)  # type: ignore[arg-type]
+            own = np.asarray(posterior.results[g].scores)
+            scores[:, places] = np.where(share[:, None] > 0, own, 0)
             scores[:, logits] = np.eye(len(prior))[g] - prior
             mean += share[:, None] * scores
             if "hessian" in sums.wanted:

@@ -105,7 +105,7 @@ class Likelihood:
     def _finite(self, rows: Floats) -> Floats:
         if (bad := ~np.isfinite(rows).all(axis=1)).any():
             problem = "At these parameters the likelihood overflows or cannot meet its tolerance"
-            raise refusal(problem, self._ids[bad])
+            raise refusal(problem, self._ids[np.flatnonzero(bad)])
         return rows
 
     def _verified(self, shard: Backend, parameters: Floats, accuracy: Accuracy) -> Floats:

@@ -14,10 +14,12 @@ every random effect an axis, and a grid grows until the answer stops changing.
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import optimize
-from scipy.special import expit, gammaln, log_ndtr, loggamma, logsumexp, roots_hermitenorm
+from scipy.special import expit, logsumexp, roots_hermitenorm
 
 from jointsurv.arrays import IMAGINARY_STEP, Floats, Numbers, offsets_of, owners
 from jointsurv.data.cohort import Cohort
@@ -26,59 +28,12 @@ from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor, find_cuts
 from jointsurv.design.time_rule import TimeRule
 from jointsurv.likelihood.backend import Accuracy, Derivative, Evaluation
+from jointsurv.likelihood.reference_families import DENSITIES
 from jointsurv.spec import limits
 
 _MOST_FACTORS = 8
 _ORDERS = (3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300)
 _NODES_AT_ONCE = 4096
-
-
-# Log densities of eta (rows by nodes), given the family's own parameters and each row's data.
-
-
-def _gaussian(eta: Numbers, own: Numbers, y: Floats, lower: Floats, upper: Floats) -> Numbers:
-    precision = own[0]
-    exact = np.log(precision) - np.log(2 * np.pi) / 2 - (precision * (y - eta)) ** 2 / 2
-    for beyond, sign, limit in ((y <= lower, 1, lower), (y >= upper, -1, upper)):
-        rows = beyond[:, 0]
-        x = sign * precision * (limit[rows] - eta[rows])
-        tail = log_ndtr(x.real)  # scipy's complex version is not accurate enough to step through.
-        exact[rows] = tail + (x - x.real) * np.exp(-(x.real**2) / 2 - tail) / np.sqrt(2 * np.pi)
-    return np.asarray(exact)
-
-
-def _logistic(x: Numbers) -> Numbers:
-    return np.asarray(1 / (1 + np.exp(-x)))
-
-
-def _binomial(eta: Numbers, own: Numbers, y: Floats, *_: Floats) -> Numbers:
-    return np.log(_logistic((2 * y - 1) * eta))
-
-
-def _poisson(eta: Numbers, own: Numbers, y: Floats, *_: Floats) -> Numbers:
-    return np.asarray(y * eta - np.exp(eta) - gammaln(y + 1))
-
-
-def _negative_binomial(eta: Numbers, own: Numbers, y: Floats, *_: Floats) -> Numbers:
-    size, mean = np.exp(own[0]), np.exp(eta)
-    ways = loggamma(y + size) - loggamma(size) - gammaln(y + 1)
-    return np.asarray(ways + size * np.log(size / (size + mean)) + y * np.log(mean / (size + mean)))
-
-
-def _ordinal(eta: Numbers, own: Numbers, y: Floats, *_: Floats) -> Numbers:
-    thresholds = np.concatenate([[-500], own, [500]])
-    below, above = thresholds[y.astype(int)] - eta, thresholds[y.astype(int) + 1] - eta
-    sign = np.where((below + above).real > 0, -1, 1)  # Subtract in the tail that keeps digits.
-    return np.log(sign * (_logistic(sign * above) - _logistic(sign * below)))
-
-
-_DENSITIES: dict[str, Callable[..., Numbers]] = {
-    "gaussian": _gaussian,
-    "binomial": _binomial,
-    "poisson": _poisson,
-    "negative_binomial": _negative_binomial,
-    "ordinal": _ordinal,
-}
 
 
 def _log_survival(eta: Numbers, own: Numbers, weights: Floats) -> Numbers:
@@ -107,7 +62,7 @@ class _Rows:
         return self.function(eta, parameters[self.own], *self.data)
 
     def slopes(self, eta: Floats, parameters: Floats) -> Floats:
-        return self.log(eta + 1j * IMAGINARY_STEP, parameters).imag / IMAGINARY_STEP
+        return np.asarray(self.log(eta + 1j * IMAGINARY_STEP, parameters).imag / IMAGINARY_STEP)
 
 
 def _by_subject(
@@ -122,7 +77,7 @@ def _by_subject(
     offsets = offsets_of(points.subject, len(points.cohort))
     return [
         _Rows(function, own, [values[a:b, None] for values in data], columns[a:b], *places)
-        for a, b in zip(offsets[:-1], offsets[1:], strict=True)
+        for a, b in pairwise(offsets)
     ]
 
 
@@ -133,7 +88,7 @@ def _measured(cohort: Cohort, marker: MarkerModel) -> list[_Rows]:
         -none if found.lower is None else found.lower,
         none if found.upper is None else found.upper,
     )
-    density, data = _DENSITIES[marker.family.name], [found.values, lower, upper]
+    density, data = DENSITIES[marker.family.name], [found.values, lower, upper]
     return _by_subject(density, marker.predictor, found.points, data, marker.own)
 
 
@@ -192,7 +147,8 @@ class _Integral:
         """Nodes and log weights about the mode, with each axis grown until growth is idle."""
         if not self.size:
             return np.empty((0, 1)), np.zeros(1)
-        mode = optimize.minimize(
+        minimise: Any = optimize.minimize
+        mode = minimise(
             lambda z: -self.log_integrand(z[:, None])[0],
             np.zeros(self.size),
             jac=lambda z: self._fall(z)[0],
@@ -304,7 +260,7 @@ class Reference:
         size, weights = len(parameters), self.cohort.case_weights
         logs, scores = np.zeros((2, len(weights))), np.zeros((len(weights), size))
         hessian = np.zeros((size, size))
-        steps = 1e-6 * np.maximum(np.abs(parameters), 1e-2) if "hessian" in wanted else []
+        steps = 1e-6 * np.maximum(np.abs(parameters), 1e-2)[: size * ("hessian" in wanted)]
         with np.errstate(all="ignore"):
             for side, (sign, subjects) in enumerate(
                 [(1, self.numerators), (-1, self.denominators)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from jointsurv.arrays import Floats
 from jointsurv.design.layout import CauseModel, MarkerModel
 from jointsurv.errors import counted
 from jointsurv.estimation.estimate import Estimate
@@ -55,7 +56,10 @@ def facts(estimate: Estimate) -> dict[str, str]:
             f"{counted(sum(census.missing_values.values()), 'missing marker value')} skipped"
         )
     if census.dropped:
-        found["Dropped"] = ", ".join(f"{count:,} {what}" for what, count in census.dropped.items())
+        found["Dropped"] = ", ".join(
+            f"{count:,} {what.replace('s (', ' (') if count == 1 else what}"
+            for what, count in census.dropped.items()
+        )
     if estimate.weights:
         found["Weights"] = f"{estimate.weights}, summing to {census.weight:,.6g}"
     if estimate.failure:
@@ -65,7 +69,8 @@ def facts(estimate: Estimate) -> dict[str, str]:
         f", over {estimate.n_clusters:,} clusters" if estimate.n_clusters else ""
     )
     found["Log-likelihood"] = (
-        f"{estimate.loglik:.3f} with {counted(estimate.n_free, 'parameter')}; AIC {aic:.1f}, BIC {bic:.1f}"
+        f"{estimate.loglik:.3f} with {counted(estimate.n_free, 'parameter')}; "
+        f"AIC {aic:.1f}, BIC {bic:.1f}"
     )
     shift = estimate.optimisation.quadrature_shift
     found["Converged"] = f"yes; finer quadrature moved no estimate over {shift:.1g} standard errors"
@@ -108,7 +113,7 @@ def sections(estimate: Estimate, level: float) -> list[Section]:
     held = np.isin(np.arange(len(numbers)), list(estimate.held))
     percent = f"{100 * level:g}%"
 
-    def intervals(lower: np.ndarray, upper: np.ndarray) -> list[str]:
+    def intervals(lower: Floats, upper: Floats) -> list[str]:
         return [f"({_number(a)}, {_number(b)})" for a, b in zip(lower, upper, strict=True)]
 
     table = pd.DataFrame({"estimate": numbers.estimate.map(_number)})
@@ -158,13 +163,12 @@ def summary_text(estimate: Estimate, level: float = 0.95) -> str:
             textwrap.fill(fact, _WIDTH, initial_indent=f"{name:16}", subsequent_indent=" " * 16)
         )
     for section in sections(estimate, level):
-        widths = {
-            name: 2 + max(len(name), *map(len, column)) for name, column in section.table.items()
-        }  # type: ignore[arg-type]
+        table = section.table
+        widths = [2 + max(map(len, [name, *table[name]])) for name in table.columns]
         lines += [
             "",
             section.title,
-            *map(str.rstrip, section.table.to_string(col_space=widths).splitlines()),
+            *map(str.rstrip, table.to_string(col_space=widths).splitlines()),
         ]
     return "\n".join(lines)
 

@@ -63,7 +63,8 @@ class Reciprocal(_Positive):
     def from_natural(self, natural: Numbers) -> Numbers:
         return 1 / natural
 
-    to_natural = from_natural
+    def to_natural(self, kernel: Numbers) -> Numbers:
+        return 1 / kernel
 
     def from_free(self, free: Numbers) -> Numbers:
         return np.exp(-free)

@@ -117,7 +117,7 @@ class NegativeBinomial(Poisson):
         return np.exp(eta), np.exp(eta) + np.exp(2 * eta) / own[0]
 
     def draw(self, rng: np.random.Generator, eta: Floats, own: Floats) -> Floats:
-        return rng.poisson(rng.gamma(own[0], np.exp(eta) / own[0])).astype(float)
+        return np.asarray(rng.poisson(rng.gamma(own[0], np.exp(eta) / own[0])), dtype=float)
 
 
 class Ordinal(Family):

@@ -18,14 +18,14 @@ from jointsurv.design.layout import Layout
 from jointsurv.design.learning import learn
 from jointsurv.design.parameters import Params, flattened
 from jointsurv.design.points import Points
-from jointsurv.design.predictor import bind, find_cuts
+from jointsurv.design.predictor import bind
 from jointsurv.errors import ModelError
+from jointsurv.simulation.hazards import Hazards
 from jointsurv.spec import expressions, limits
 from jointsurv.spec.model import Specification
 
 Covariates = Callable[[np.random.Generator, int], Any] | Any
 _BATCH = 16384
-_TIME_ORDER = 17
 _INVERSES: dict[str, Callable[[Floats], Floats]] = {
     "log": np.exp,
     "log2": np.exp2,
@@ -72,43 +72,6 @@ def _response(text: str) -> tuple[str, Callable[[Floats], Floats]]:
     return _column(text), np.asarray
 
 
-class _Hazards:
-    """The causes' hazards for some subjects, given their effects. Times are since the origin."""
-
-    def __init__(self, layout: Layout, cohort: Cohort, parameters: Floats, effects: Floats) -> None:
-        self._cohort, self._rule = cohort, layout.time_rule(_TIME_ORDER, parameters)
-        self._logs = [bind(terms, cohort, parameters, effects) for terms in layout.hazards]
-        self._cuts = find_cuts(layout.hazards, cohort, cohort.exit - cohort.origin)
-
-    def at(self, points: Points) -> Floats:
-        return np.exp(np.minimum([log(points) for log in self._logs], 600))
-
-    def cumulative(self, subject: Ints, lower: Floats, upper: Floats) -> Floats:
-        nodes = self._rule.nodes(self._cohort, self._cuts, lower, upper, subject)
-        return nodes.integrate(self.at(nodes.points).sum(axis=0))
-
-    def solve(self, subject: Ints, lower: Floats, upper: Floats, targets: Floats) -> Floats:
-        """When the cumulative hazard from `lower` reaches each target: Newton, kept in a bracket."""
-        times, low, high = upper.copy(), lower.copy(), upper.copy()
-        open_ = np.arange(len(subject))
-        for _ in range(100):
-            who, start, time = subject[open_], lower[open_], times[open_]
-            total = self.cumulative(who, start, time)
-            over = total > targets[open_]
-            high[open_[over]], low[open_[~over]] = time[over], time[~over]
-            rate = self.at(Points(self._cohort, who, time)).sum(axis=0)
-            with np.errstate(all="ignore"):
-                gap = np.log(targets[open_] / total)
-                proposal = start + (time - start) * np.exp(gap * total / (rate * (time - start)))
-            inside = (proposal > low[open_]) & (proposal < high[open_])
-            middle = (low[open_] + high[open_]) / 2
-            going = (np.abs(gap) > 1e-8) & (middle > low[open_]) & (middle < high[open_])
-            times[open_[going]] = np.where(inside, proposal, middle)[going]
-            if not len(open_ := open_[going]):
-                break
-        return times
-
-
 class _Simulator:
     def __init__(self, spec: Specification, design: Recruitment, rng: np.random.Generator) -> None:
         if isinstance(spec.origin, str):
@@ -141,7 +104,8 @@ class _Simulator:
         spec, design, rng = self.spec, self.design, self.rng
         frame, subject = self.covariates(count)
         count = int(subject[-1]) + 1
-        entry = rng.uniform(*(design.entry or (self.origin,) * 2), count)
+        earliest, latest = design.entry or (self.origin, self.origin)
+        entry = rng.uniform(earliest, latest, count)
         entry[rng.random(count) < design.from_origin] = self.origin
         starts = frame.pop(spec.time).to_numpy(float) if spec.time in frame else entry[subject]
         frame[spec.id_column] = subject
@@ -150,7 +114,7 @@ class _Simulator:
         cohort = assemble_histories(spec, None, frame)
         shift = entry if spec.entry_handling == "reset" else np.zeros(count)
         periods = replace(cohort.periods, time=starts - shift[subject])
-        exit_ = entry + rng.uniform(*design.follow_up, count)
+        exit_ = entry + rng.uniform(design.follow_up[0], design.follow_up[1], count)
         return replace(
             cohort, shift=shift, entry=entry - shift, exit=exit_ - shift, periods=periods
         ), frame
@@ -205,7 +169,7 @@ class _Simulator:
         z = np.vstack([np.ones(count), rng.standard_normal((layout.n_factors, count))])
         classes = rng.choice(len(probabilities), count, p=probabilities)
         effects = (layout.effect_matrices(parameters) @ z)[classes, :, np.arange(count)].T
-        hazards = _Hazards(layout, cohort, parameters, effects)
+        hazards = Hazards(layout, cohort, parameters, effects)
         entry, planned = cohort.entry - cohort.origin, cohort.exit - cohort.origin
         survives = hazards.cumulative(np.arange(count), 0 * entry, entry) < rng.exponential(
             size=count
@@ -268,7 +232,7 @@ class _Simulator:
 def _from_labels(labels: Sequence[str]) -> Any:
     if all(label.lstrip("-").isdecimal() for label in labels):
         return np.array([int(label) for label in labels])
-    return pd.Categorical(labels, labels)
+    return pd.Categorical(list(labels), list(labels), ordered=True)
 
 
 def simulate(
