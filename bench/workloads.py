@@ -1,6 +1,8 @@
 """Simulated cohorts for the benchmarks and the simulation study."""
 
 import json
+import timeit
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +11,8 @@ import pandas as pd
 
 import jointsurv as js
 
-CASES = Path(__file__).parent.parent / "tests" / "cases"
+TESTS = Path(__file__).parent.parent / "tests"
+CASES = TESTS / "cases"
 
 
 @dataclass(frozen=True)
@@ -96,3 +99,7 @@ SCENARIOS = {
 def markdown(rows: list[dict]) -> str:
     lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def least_seconds(work: Callable[[], object], repeats: int) -> float:
+    return min(timeit.repeat(work, number=1, repeat=repeats))

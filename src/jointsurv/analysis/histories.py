@@ -5,7 +5,6 @@ have it refused.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -123,16 +122,6 @@ class _Reader:
         return model_columns(self.spec, table, rows)
 
 
-def _unlent(cohort: Cohort, names: list[str]) -> Cohort:
-    """Makes covariates belong to visits again, so a subject with none has no other's value."""
-    visits, constant = cohort.visits, dict(cohort.covariates)
-    if np.diff(visits.offsets).all():
-        return cohort
-    moved = {name: constant.pop(name)[visits.subject] for name in names if name in constant}
-    visits = replace(visits, covariates=visits.covariates | moved)
-    return replace(cohort, covariates=constant, visits=visits)
-
-
 def _require_columns(spec: Specification, visits: Table, subjects: Table) -> None:
     """While the tables still have all their columns, among which a near miss may be."""
     for name in [*spec.marker_covariates, *spec.hazard_covariates]:
@@ -158,7 +147,6 @@ def history(spec: Specification, visits: Any, subjects: Any, landmark: Landmark)
     else:
         _require_columns(spec, table, people)
         cohort = assemble_histories(spec, reader.visits(table), reader.subjects())
-        cohort = _unlent(cohort, [name for name in spec.marker_covariates if name not in people])
     times = pd.Series(reader.landmarks, reader.ids).reindex(cohort.ids).to_numpy() - cohort.shift
     if (early := times < cohort.origin).any():
         start = "entry" if spec.entry_handling == "reset" else "the origin"

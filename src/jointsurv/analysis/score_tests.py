@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.special import chdtrc
-from threadpoolctl import threadpool_limits
 
 from jointsurv.analysis import added_terms
 from jointsurv.analysis.added_terms import Direction, Target
@@ -18,7 +17,7 @@ from jointsurv.data.candidates import Candidates
 from jointsurv.data.cohort import Cohort
 from jointsurv.errors import DataError, listing
 from jointsurv.estimation.estimate import Estimate
-from jointsurv.threads import budget, threaded_map
+from jointsurv.threads import budget, serial_blas, threaded_map
 
 # With less than this share of its information left by the model's terms, a candidate is collinear.
 _LEAST_SHARE = 1e-3
@@ -172,7 +171,7 @@ def score_tests(
     if not len(candidates.names):
         raise DataError("There are no candidates.")
     # Threads take whole groups of candidates, so BLAS must not start its own.
-    with threadpool_limits(1, "blas"):
+    with serial_blas:
         found = added_terms.direction(estimate, cohort, target)
         tester, results = _Tester(estimate, cohort, found, candidates.subjects), []
         for part, block in candidates.blocks():

@@ -9,11 +9,9 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from jointsurv.batch.tasks import Outcome, Shared, Task, run
 from jointsurv.errors import ModelError
-from jointsurv.threads import budget, using_threads
+from jointsurv.threads import budget, serial_blas, using_threads
 
 
 @lru_cache(maxsize=1)
@@ -23,7 +21,7 @@ def _read(path: Path) -> Shared:
 
 
 def _run_alone(shared: Shared | Path, task: Task) -> Outcome:
-    with threadpool_limits(1, "blas"), using_threads(1):
+    with serial_blas, using_threads(1):
         return run(_read(shared) if isinstance(shared, Path) else shared, task)
 
 
@@ -53,9 +51,7 @@ def completed(
     executor: Any, threads: int | None, shared: Shared, tasks: Sequence[Task]
 ) -> Generator[tuple[Task, Outcome], None, None]:
     """Each task's outcome as it finishes. Closing this cancels those that have not started."""
-    # Some BLAS limits belong to a thread, and some to the process and the thread that set them.
-    # So they are set here as well as in each task.
-    with threadpool_limits(1, "blas"), ExitStack() as stack:
+    with ExitStack() as stack:
         submit = _submitter(executor, threads, shared, stack)
         pending: dict[futures.Future[Outcome], Task] = {}
         stack.callback(lambda: [future.cancel() for future in pending])

@@ -32,7 +32,7 @@ class Menu:
         lines = [f"{help.capitalize()}. The tables, of which the first is the default:", ""]
         for table, choice in self.tables.items():
             flags = [*map(_flag, choice.required), *(f"[{_flag(o)}]" for o in choice.options)]
-            lines += [f"  {table:20}{choice.holds}", f"  {'':20}  {' '.join(flags)}"]
+            lines += [f"  {table:22}{choice.holds}", *[f"{'':26}{' '.join(flags)}"] * bool(flags)]
         parser: ArgumentParser = subparsers.add_parser(
             name,
             help=help,

@@ -120,9 +120,7 @@ class Visits:
                 whose = np.unique(np.searchsorted(offsets, np.flatnonzero(tied), "right") - 1)
                 problem = f"'{name}' has two values at one '{self.spec.time}'"
                 raise refusal(problem, subjects.ids[whose], remedy="The hazard needs one.")
-        # A subject with no visits gets a neighbour's value below. A fit never reads it, but a
-        # prediction of the marker would.
-        if not len(values) or changed.any() or (unseen.any() and not subjects.outcomes):
+        if unseen[subjects.keep].any() or not len(values) or changed.any():
             return False
         self.covariates[name] = values[np.minimum(offsets[:-1], len(values) - 1)]
         return True

@@ -1,10 +1,10 @@
 """An association applied to one column of a marker's trajectory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jointsurv.arrays import IMAGINARY_STEP, Floats, Ints
+from jointsurv.arrays import IMAGINARY_STEP, Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.atoms import Atom
 from jointsurv.design.cuts import cuts_of
@@ -13,11 +13,43 @@ from jointsurv.design.time_rule import TimeRule
 from jointsurv.spec import expressions
 from jointsurv.spec.associations import Association
 
-_RANGES_AT_ONCE = 20_000
-
 
 def _is_time(atoms: tuple[Atom, ...], cohort: Cohort) -> bool:
     return atoms == (Atom(expressions.column(cohort.time_name)),)
+
+
+class _Past:
+    """Nodes for integrals from the origin to each point, which a spline's columns share.
+
+    Each point adds the stretch since its subject's previous point to that point's integral.
+    """
+
+    def __init__(self, points: Points, texts: tuple[str, ...], decay: float) -> None:
+        cohort, self._order = points.cohort, np.lexsort((points.elapsed, points.subject))
+        subject, upper = points.subject[self._order], points.elapsed[self._order]
+        follows = np.append(False, subject[1:] == subject[:-1])[: len(upper)]
+        lower = np.where(follows, np.roll(upper, 1), 0)
+        self._carried = follows * np.exp(-decay * (upper - lower))
+        if decay:  # Earlier than this, the past weighs less than rounding does.
+            lower = np.maximum(lower, upper - 36 / decay)
+        last = np.zeros(len(cohort))
+        last[subject] = upper
+        longest = last.max(initial=0) or 1
+        singular = any(expressions.is_singular(text, cohort.time_name) for text in texts)
+        rule = TimeRule(20, 8 if singular else 1, longest / max(1, decay * longest / 12))
+        nodes = rule.nodes(cohort, cuts_of(cohort, texts, last), lower, upper, subject)
+        ages = np.repeat(upper, np.diff(nodes.offsets)) - nodes.points.elapsed
+        self._nodes = replace(nodes, weights=nodes.weights * np.exp(-decay * ages))
+
+    def integrate(self, atoms: tuple[Atom, ...]) -> Floats:
+        total = self._nodes.integrate(self._nodes.points.product(atoms))
+        carried, reach = self._carried.copy(), 1
+        while carried.any():  # A prefix scan, in doubling steps.
+            total[reach:] += carried[reach:] * total[:-reach]
+            carried[reach:] *= carried[:-reach].copy()
+            reach *= 2
+        total[self._order] = total.copy()
+        return total
 
 
 @dataclass(frozen=True)
@@ -48,41 +80,9 @@ class _Curve:
             of_one = -np.expm1(-decay * s) / decay if decay else s
             of_elapsed = (s - of_one) / decay if decay else s * s / 2
             return of_elapsed + cohort.origin * of_one if self.atoms else of_one
-        # Each point adds the stretch since its subject's previous point to that point's integral.
-        order = np.lexsort((s, self.points.subject))
-        subject, upper = self.points.subject[order], s[order]
-        follows = np.append(False, subject[1:] == subject[:-1])[: len(s)]
-        lower = np.where(follows, np.roll(upper, 1), 0)
-        total = self._stretches(subject, lower, upper, decay)
-        carried = follows * np.exp(-decay * (upper - lower))
-        reach = 1
-        while carried.any():  # A prefix scan, in doubling steps.
-            total[reach:] += carried[reach:] * total[:-reach]
-            carried[reach:] *= carried[:-reach].copy()
-            reach *= 2
-        total[order] = total.copy()
-        return total
-
-    def _stretches(self, subject: Ints, lower: Floats, upper: Floats, decay: float) -> Floats:
-        cohort, texts = self.points.cohort, [atom.expression for atom in self.atoms]
-        last = np.zeros(len(cohort))
-        last[subject] = upper
-        cuts = cuts_of(cohort, texts, last)
-        singular = any(expressions.is_singular(text, cohort.time_name) for text in texts)
-        span = last.max(initial=0) / max(1, decay * last.max(initial=0) / 16)
-        rule = TimeRule(24, 8 if singular else 1, span or 1)
-        # Earlier than this, the past weighs less than rounding does.
-        lower = np.maximum(lower, upper - 36 / decay) if decay else lower
-        totals = np.empty(len(upper))
-        for first in range(0, len(upper), _RANGES_AT_ONCE):
-            part = slice(first, first + _RANGES_AT_ONCE)
-            nodes = rule.nodes(cohort, cuts, lower[part], upper[part], subject[part])
-            values = nodes.points.product(self.atoms)
-            if decay:
-                ages = np.repeat(upper[part], np.diff(nodes.offsets)) - nodes.points.elapsed
-                values = values * np.exp(-decay * ages)
-            totals[part] = nodes.integrate(values)
-        return totals
+        texts = tuple(atom.expression for atom in self.atoms)
+        past = self.points.remember((texts, decay), lambda: _Past(self.points, texts, decay))
+        return past.integrate(self.atoms)
 
 
 @dataclass(frozen=True)
