@@ -178,15 +178,15 @@ def command_line() -> Iterator[Row]:
             visits, subjects = write(tuple(table.round(6) for table in COHORT.simulate(n)), folder)
             files = ["--visits", visits, "--subjects", subjects, "--drop", "exit_not_after_entry"]
             # The child reports its own peak: one that the system reports includes this process's.
-            code = (
-                "import jointsurv.cli as c; assert not c.main(); print(*open('/proc/self/status'))"
-            )
+            code = "import jointsurv.cli as c; c.main(); print(*open('/proc/self/status'))"
             started = time.perf_counter()
             output = subprocess.check_output(
                 [sys.executable, "-c", code, "fit", *files, *flags, "--baseline", baseline],
                 text=True,
             )
             found.append(time.perf_counter() - started)
+        if "NOT CONVERGED" in output or "Log-likelihood" not in output:
+            raise RuntimeError("The command's fit failed.")
         peak = int(output.split("VmHWM:")[1].split()[0]) / 2**20
         ratio = f"{found[-1] / found[0]:.1f} times the time" if len(found) == 2 else ""
         yield (

@@ -70,6 +70,8 @@ class Rule {
  private:
   // Covers the spread of the true error about order_needed, and terms that mix axes.
   static constexpr double kMargin = 4;
+  // In tolerances: the third derivative up to which two nodes will do.
+  static constexpr double kSkew = 5;
 
   struct Choice {
     Index order, first;
@@ -96,8 +98,14 @@ class Rule {
         for (int j = 0; j < d; ++j) {
           // The Hessian is a difference of terms 1 / prior times its own size.
           const Vec tolerance = axis_tolerance_ * (for_hessian_ ? mode.prior[j] : Vec(1.0));
-          orders[j] = at_least(orders[j], order_needed(function.kSteepness * sqrt(steepest[j]),
-                                                       at_most(share[j], Vec(1.0)), tolerance));
+          const Vec steepness = function.kSteepness * sqrt(steepest[j]);
+          const Vec part = at_most(share[j], Vec(1.0));
+          // The integral feels skewness only through its square, but on two nodes the gradient
+          // feels it directly.
+          const Vec fewest =
+              select(part * steepness > kSkew * settings_.tolerance, Vec(3.0), Vec(2.0));
+          orders[j] =
+              at_least(orders[j], at_least(order_needed(steepness, part, tolerance), fewest));
         }
       });
     });

@@ -18,9 +18,7 @@ _CHOICES = [
     Choice("marker_residuals", "each measurement against its trajectory"),
     Choice("martingale_residuals", "events less their expected number"),
     Choice("cox_snell_residuals", "unit exponential if the model is right"),
-    Choice(
-        "incidence_check", "fitted incidence beside Aalen-Johansen", ("times", "start", "level")
-    ),
+    Choice("incidence_check", "fitted and Aalen-Johansen incidence", ("times", "start", "level")),
 ]
 _OPTIONS: dict[str, dict[str, Any]] = {
     "times": {"nargs": "+", "metavar": "T", "help": "on the model's clock"},
