@@ -22,12 +22,12 @@ HANDLINGS = ["entrants", "source", "ignore", "reset"]
 BASELINE_TERMS = ("log_rate", "log_shape", "growth")
 
 
-def replicate(name: str, size: int | None, seed: int) -> list[list]:
+def replicate(name: str, size: int | None, handlings: list[str], seed: int) -> list[list]:
     """Rows of [seed, handling, part, term, estimate, lower, upper, std_error], or of two items."""
     warnings.simplefilter("ignore")
     scenario, rows, start = SCENARIOS[name], [], None
     data = scenario.simulate(size or scenario.size, seed)
-    for handling in HANDLINGS:
+    for handling in handlings:
         model = scenario.fitted_model.replace(entry_handling=handling)
         # The default starts by itself. Two alternatives start from it, which only saves time.
         fit = model.fit(*data, threads=1, start=None if handling == "reset" else start)
@@ -47,14 +47,21 @@ def run(name: str, arguments: argparse.Namespace, pool: ProcessPoolExecutor) -> 
     path = arguments.keep and arguments.keep / f"{name} {arguments.size or ''}.jsonl"
     done = [json.loads(line) for line in path.open()] if path and path.exists() else []
     seeds = range(len(done), arguments.replicates)
-    for rows in pool.map(partial(replicate, name, arguments.size), seeds, chunksize=5):
+    for rows in pool.map(
+        partial(replicate, name, arguments.size, arguments.entry), seeds, chunksize=5
+    ):
         done.append(rows)
         if path:
             with path.open("a") as file:
                 print(json.dumps(rows), file=file)
     columns = ["seed", "handling", "part", "term", "estimate", "lower", "upper", "std_error"]
     return pd.DataFrame(
-        [row for rows in done[: arguments.replicates] for row in rows], columns=columns
+        [
+            dict(zip(columns, row, strict=False))
+            for rows in done[: arguments.replicates]
+            for row in rows
+        ],
+        columns=columns,
     )
 
 
@@ -84,7 +91,7 @@ def by_parameter(name: str, results: pd.DataFrame) -> pd.DataFrame:
 def overview(name: str, results: pd.DataFrame, table: pd.DataFrame) -> list[dict]:
     coefficients = table[(table.part != "random") & (table.term != "sigma")]
     total, rows = results.seed.nunique(), []
-    for handling in HANDLINGS:
+    for handling in table.handling.unique():
         own = coefficients[coefficients.handling == handling]
         worst = own.loc[own.bias.abs().idxmax()]
         rate = worst["count"] / total
@@ -93,7 +100,7 @@ def overview(name: str, results: pd.DataFrame, table: pd.DataFrame) -> list[dict
         rows.append(
             {
                 "Scenario": name if handling == HANDLINGS[0] else "",
-                "Entry": handling,
+                "Entry": f'`"{handling}"`',
                 "Converged, %": f"{100 * rate:.1f} ± {100 * rate_error:.1f}",
                 "Largest bias": f"{worst.bias:+.2f} ± {bias_error:.2f}",
                 "In": f"`{worst.term}` of {worst.part}",
@@ -108,6 +115,7 @@ def main() -> None:
     parser.add_argument("--replicates", type=int, default=1000)
     parser.add_argument("--scenario", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     parser.add_argument("--size", type=int, help="subjects, in place of each scenario's own")
+    parser.add_argument("--entry", nargs="+", choices=HANDLINGS, default=HANDLINGS)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--details", action="store_true", help="also print every parameter")

@@ -112,8 +112,9 @@ def of_cause(cause: CauseModel, means: Floats) -> list[Limit]:
             cause.predictor,
             means,
             _HAZARD_SPREAD,
-            f"The dependence of the cause '{cause.label}' on the random effects grows without "
-            "limit. This is separation: it has too few events to bound it. Simplify its hazard.",
+            f"The dependence of the cause '{cause.label}' on the random effects grows past any "
+            "plausible size. Either it has too few events to bound it (separation), or selection "
+            "before entry hides the source variance. Simplify its hazard, or take a later origin.",
         ),
     ]
 
