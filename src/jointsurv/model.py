@@ -18,6 +18,7 @@ from jointsurv.design.layout import Layout
 from jointsurv.design.learning import learn
 from jointsurv.design.parameters import Params
 from jointsurv.errors import ConvergenceWarning, ModelError
+from jointsurv.estimation.cost import DEFAULT_MAX_RANK
 from jointsurv.estimation.fitting import FitOptions, estimate
 from jointsurv.files import PathLike
 from jointsurv.fit import Fit
@@ -34,6 +35,7 @@ def read_options(
     drop: Collection[str] = (),
     allow_early_visits: bool = False,
     start: Params | Fit = None,
+    max_rank: int = DEFAULT_MAX_RANK,
     **rest: Any,
 ) -> tuple[DataOptions, FitOptions]:
     """The options of `JointModel.fit`, checked: how to read the tables, and how to fit."""
@@ -43,6 +45,7 @@ def read_options(
         se=se or ("robust" if weights or cluster else "model"),
         weights=weights,
         start=start.params if isinstance(start, Fit) else start,
+        max_rank=max_rank,
         **rest,
     )
 
@@ -101,6 +104,7 @@ class JointModel(Specification):
         start: Params | Fit = None,
         n_starts: int = 10,
         max_steps: int = 100,
+        max_rank: int = DEFAULT_MAX_RANK,
         checkpoint: PathLike | None = None,
         progress: bool | None = None,
     ) -> Fit:
@@ -126,6 +130,7 @@ class JointModel(Specification):
             start: A fit, or parameters, to start from. Those that this model lacks are ignored.
             n_starts: How many starts to try when mass points are estimated.
             max_steps: The most Newton steps on the whole cohort.
+            max_rank: The most directions of the random effects to integrate over. More are slow.
             checkpoint: A file to record each step in, and to resume from if it exists.
             progress: Whether to show progress. By default, on a terminal after a second.
         """
@@ -141,6 +146,7 @@ class JointModel(Specification):
             fixed=fixed,
             n_starts=n_starts,
             max_steps=max_steps,
+            max_rank=max_rank,
             checkpoint=checkpoint,
             progress=progress,
         )

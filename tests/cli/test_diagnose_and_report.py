@@ -8,7 +8,7 @@ from support import case, simulated
 
 import jointsurv as js
 from jointsurv.cli import main
-from jointsurv.cli.diagnose import _TABLES
+from jointsurv.cli.diagnose import _MENU
 from jointsurv.fit.diagnostics import Diagnostics
 
 OPTIONS = {
@@ -36,10 +36,10 @@ def stored(tmp_path_factory):
 
 def test_every_diagnostic_is_a_table_of_the_command():
     public = {name for name in vars(Diagnostics) if not name.startswith("_")}
-    assert {name.replace("-", "_") for name in _TABLES} == public - {"report"}
+    assert {name.replace("-", "_") for name in _MENU.tables} == public - {"report"}
 
 
-@pytest.mark.parametrize("name", _TABLES)
+@pytest.mark.parametrize("name", _MENU.tables)
 def test_each_table_is_the_methods(name, stored, tmp_path):
     (fit, arguments), options = stored, OPTIONS.get(name, {})
     flags = [str(w) for key, v in options.items() for w in (f"--{key}", *pd.Series(v))]

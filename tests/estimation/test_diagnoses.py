@@ -164,3 +164,20 @@ def test_a_covariate_far_from_zero_changes_only_the_intercepts(data):
     rest = [name for name in near.params.index if name[1] not in ("Intercept", "log_rate")]
     np.testing.assert_allclose(far.params[rest], near.params[rest], atol=1e-4)
     np.testing.assert_allclose(far.std_errors[rest], near.std_errors[rest], rtol=1e-3)
+
+
+def test_knots_in_the_wrong_unit_are_refused(data):
+    with pytest.raises(js.DataError, match="past the last exit"):
+        MODEL.replace(baseline="spline", knots=[1826, 3652]).fit(*data)
+
+
+@pytest.mark.parametrize(
+    ("count", "message"), [(5, "10 directions.*max_rank=10"), (4, "8 directions.*nodes for most")]
+)
+def test_quadrature_that_would_take_too_long_is_refused(data, count, message):
+    visits, rng, names = data[0].copy(), np.random.default_rng(0), [f"z{k}" for k in range(count)]
+    visits[names] = rng.integers(2, size=(len(visits), count))
+    markers = [f"{name} ~ t + (1 + t | id)" for name in names]
+    model = js.JointModel(markers, "Surv(entry, exit, status) ~ x", time="t", family="binomial")
+    with pytest.raises(js.ModelError, match=message):
+        model.fit(visits, data[1])

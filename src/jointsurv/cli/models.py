@@ -31,6 +31,7 @@ _FIT_OPTIONS: dict[str, tuple[type, ...]] = {
     "start": (dict,),
     "n_starts": (int,),
     "max_steps": (int,),
+    "max_rank": (int,),
     "progress": (bool,),
 }
 
@@ -103,6 +104,7 @@ def add_fit_flags(parser: ArgumentParser) -> None:
     add("--start", type=Input, metavar="FIT", help="a stored fit to start from")
     add("--n-starts", type=int, metavar="N", help="starts to try with mass points (default 10)")
     add("--max-steps", type=int, metavar="N", help="the most Newton steps (default 100)")
+    add("--max-rank", type=int, metavar="N", help="the most directions to integrate (default 8)")
     add("--tolerance", type=float, metavar="X", help="of each subject's integral (default 1e-5)")
     add("--backend", metavar="NAME", help="native (default), or the slow NumPy reference")
     add("--checkpoint", type=Output, metavar="FILE", help="record each step, and resume from it")

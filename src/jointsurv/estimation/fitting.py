@@ -13,7 +13,7 @@ from jointsurv.data.shards import Shards
 from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import Params, flattened
 from jointsurv.errors import DataError, ModelError
-from jointsurv.estimation import constraints, diagnosis
+from jointsurv.estimation import constraints, cost, diagnosis
 from jointsurv.estimation.chart import Chart
 from jointsurv.estimation.estimate import Estimate, Optimisation
 from jointsurv.estimation.identification import refuse_empty
@@ -25,7 +25,7 @@ from jointsurv.estimation.start import find_start, scattered
 from jointsurv.estimation.surface import Sample, Surface
 from jointsurv.estimation.uncertainty import score_products
 from jointsurv.files import PathLike
-from jointsurv.kernel import MAX_NODES
+from jointsurv.kernel import MAX_NODES, MAX_RANK
 from jointsurv.likelihood.backend import Accuracy, check_tolerance
 from jointsurv.likelihood.objective import Objective
 from jointsurv.threads import serial_blas
@@ -47,6 +47,7 @@ class FitOptions:
     start: Params = None
     n_starts: int = 10
     max_steps: int = 100
+    max_rank: int = MAX_RANK  # A refit is not refused what its fit was allowed.
     checkpoint: PathLike | None = None
     progress: bool | None = None
 
@@ -77,10 +78,12 @@ class _Fitting:
         self.chart = Chart(layout.parameters, self.held)
         self.start = find_start(layout, shards, self.held)
         objective = Objective(layout, shards, options.backend)
+        cost.refuse_high_rank(objective, options.max_rank)
         unit = census.weight / census.subjects if options.se == "robust" else 1.0
         self.whole = Sample(objective, census.weight / unit, unit, census.subjects)
         # Far from the estimate, a grid that met the tolerance could be vast and would be wasted.
         self.max_nodes = min(max(4096, 6**objective.rank), MAX_NODES / 16)
+        cost.refuse_vast_grids(objective, self.start.parameters, self.max_nodes)
         self.pilot = Pilot(
             pilot_sample(self.whole), self.chart, self.start, self.max_nodes / 4, advance
         )

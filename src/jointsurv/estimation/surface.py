@@ -1,18 +1,19 @@
 """The log-likelihood as the optimiser sees it: in scaled coordinates, at a chosen accuracy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from jointsurv.arrays import Floats, Mask
 from jointsurv.estimation.chart import Chart
+from jointsurv.estimation.cost import HIGH_RANK
 from jointsurv.estimation.extremes import extreme
 from jointsurv.estimation.optimiser import Point
 from jointsurv.estimation.start import Start
-from jointsurv.likelihood.backend import Accuracy, Derivative
-from jointsurv.likelihood.objective import Objective
+from jointsurv.likelihood.backend import Accuracy
+from jointsurv.likelihood.objective import Objective, Sums
 
 # The time rule is chosen anew after the parameters have moved this far.
 _STALE = 0.5
@@ -73,12 +74,22 @@ class Surface:
         natural = self.sample.objective.layout.parameters.to_natural(self.parameters(at))
         return bool(np.isfinite(natural).all())
 
+    def _sums(self, parameters: Floats, with_hessian: bool) -> Sums:
+        objective, accuracy = self.sample.objective, self.accuracy
+        # On a large grid the Hessian is nearly all the work, and it needs fewer digits.
+        coarser = replace(accuracy, tolerance=min(20 * accuracy.tolerance, 1e-3))
+        if with_hessian and (objective.rank < HIGH_RANK or coarser == accuracy):
+            return objective.sums(parameters, accuracy, ["hessian"])
+        sums = objective.sums(parameters, accuracy, ["gradient"])
+        if not with_hessian:
+            return sums
+        return replace(sums, hessian=objective.sums(parameters, coarser, ["hessian"]).hessian)
+
     def evaluate(self, at: Floats, hessian: Floats | None = None) -> Point:
         undefined, unit = Point(at, -np.inf, at, np.empty((0, 0))), self.sample.unit
         if not self.allows(at):
             return undefined
-        wanted: Derivative = "hessian" if hessian is None else "gradient"
-        sums = self.sample.objective.sums(self.parameters(at), self.accuracy, [wanted])
+        sums = self._sums(self.parameters(at), with_hessian=hessian is None)
         if sums.value == -np.inf:
             return undefined
         value = sums.value / unit - self._ridge * float(at @ at) / 2

@@ -95,13 +95,13 @@ class Objective:
         return Sums(value if finite else -np.inf, gradient, hessian, sum(p.capped for p in parts))
 
     @cached_property
-    def _probe(self) -> Native:
+    def probe(self) -> Native:
         return Native(self.cohorts.first(_probes), self.layout)
 
     @property
     def rank(self) -> int:
         """The directions of the random effects that need quadrature."""
-        return self._probe.integrand.rank
+        return self.probe.integrand.rank
 
     def finer(self, accuracy: Accuracy, parameters: Floats, steps: int = 2) -> Accuracy:
         """The accuracy with a time rule some steps up the ladder, as far as that goes."""
@@ -127,7 +127,7 @@ class Objective:
         def probed(accuracy: Accuracy) -> Evaluation:
             rule = accuracy.rule
             if rule not in self._ready_probes:
-                self._ready_probes[rule] = self._probe.on(rule)
+                self._ready_probes[rule] = self.probe.on(rule)
             if rule not in found:
                 found[rule] = self._ready_probes[rule].evaluate(
                     parameters, replace(accuracy, grid_order=grid_order)

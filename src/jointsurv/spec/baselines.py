@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from jointsurv.arrays import Floats, Numbers
+from jointsurv.errors import DataError
 from jointsurv.spec.transforms import natural_spline
 
 
@@ -135,6 +136,8 @@ class Spline(Baseline):
 
     @classmethod
     def placed(cls, knots: tuple[float, ...] | None, events: Events) -> Self:
+        if knots and knots[-1] > 10 * events.span[1]:
+            raise DataError("A spline's knots lie far past the last exit. Are they in its units?")
         if knots:
             first, last = events.quantiles(np.array([0.0, 1.0]))
             below = [end for end in (first, events.span[0]) if end < knots[0]]
