@@ -5,24 +5,15 @@ python bench/prediction.py bias [replicates]
 """
 
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
+from workloads import cpu_seconds
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import case, coin_and_normal, fitted, simulated
-
-
-def least_cpu_seconds(work, repeats):
-    times = []
-    for _ in range(repeats):
-        started = time.process_time()
-        work()
-        times.append(time.process_time() - started)
-    return min(times)
 
 
 def timings(n):
@@ -44,7 +35,7 @@ def timings(n):
         "Calibration": lambda: fit.calibration(**window),
         "Five-fold cross-validation": lambda: fit.cross_validate(**window),
     }
-    return {name: least_cpu_seconds(each, 3 if n <= 100_000 else 1) for name, each in work.items()}
+    return {name: cpu_seconds(each, 3 if n <= 100_000 else 1) for name, each in work.items()}
 
 
 def print_table(header, rows):

@@ -6,24 +6,18 @@ python bench/scan.py size [candidates]
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 from threadpoolctl import threadpool_limits
+from workloads import cpu_seconds
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import case, coin_and_normal, simulated
 
 LEVELS = (0.05, 1e-4)
-
-
-def cpu_seconds(work):
-    started = time.process_time()
-    work()
-    return time.process_time() - started
 
 
 def genotypes(rng, subjects, frequencies):

@@ -1,6 +1,7 @@
 """Simulated cohorts for the benchmarks and the simulation study."""
 
 import json
+import time
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -103,3 +104,7 @@ def markdown(rows: list[dict]) -> str:
 
 def least_seconds(work: Callable[[], object], repeats: int) -> float:
     return min(timeit.repeat(work, number=1, repeat=repeats))
+
+
+def cpu_seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    return min(timeit.repeat(work, timer=time.process_time, number=1, repeat=repeats))

@@ -169,3 +169,11 @@ def test_bad_parameters_are_refused(part, term, value, message):
     params[part][term] = value
     with pytest.raises(js.ModelError, match=message):
         model.likelihood(visits, subjects).contributions(params)
+
+
+def test_nodes_that_are_not_kept_give_the_same_fit(monkeypatch):
+    model, data = case("cohort").model, simulated("cohort", 500)
+    kept = model.fit(*data)
+    monkeypatch.setattr("jointsurv.likelihood.objective._MANY_SHARDS", 0)
+    monkeypatch.setattr("jointsurv.likelihood.objective._MOST_NODE_BYTES", 1)
+    assert model.fit(*data).params.equals(kept.params)

@@ -46,6 +46,12 @@ class Native:
         ready._ready = _Ready(rule, integrand.given_all(integrand.history(rule)), denominator)
         return ready
 
+    @property
+    def node_bytes(self) -> int:
+        """The memory that `on` took."""
+        tables = [each.problem.tables[0] for each in (self._ready or ())[1:] if each]
+        return sum(array.nbytes for table in tables for array in table)
+
     def evaluate(
         self, parameters: Floats, accuracy: Accuracy, wanted: Collection[Derivative] = ()
     ) -> Evaluation:

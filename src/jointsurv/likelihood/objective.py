@@ -8,7 +8,7 @@ import numpy as np
 
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
-from jointsurv.data.shards import Shards
+from jointsurv.data.shards import LocalShards, Shards
 from jointsurv.design.layout import Layout
 from jointsurv.design.time_rule import ORDERS, TimeRule
 from jointsurv.errors import ModelError
@@ -22,6 +22,8 @@ BACKENDS: dict[str, Callable[[Cohort, Layout], Backend]] = {
     "reference": Reference,
 }
 _PROBES = 48
+_MANY_SHARDS = 16
+_MOST_NODE_BYTES = 2**29
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Sums:
 
 def _on(backend: Backend, rule: TimeRule) -> Backend:
     return backend.on(rule)
+
+
+def _node_bytes(backend: Backend, rule: TimeRule) -> int:
+    ready = backend.on(rule)
+    return ready.node_bytes if isinstance(ready, Native) else 0
 
 
 def _sums(
@@ -74,8 +81,16 @@ class Objective:
         ready = self._ready
         if ready is None or ready[0] != rule:
             ready = self._ready = None
-            ready = self._ready = rule, self.shards.derive(_on, rule)
+            shards = self.shards.derive(_on, rule) if self._has_room(rule) else self.shards
+            ready = self._ready = rule, shards
         return ready[1]
+
+    def _has_room(self, rule: TimeRule) -> bool:
+        """Past a budget, this process lays nodes out anew for each pass. Workers keep theirs."""
+        count = len(self.shards.pieces) if isinstance(self.shards, LocalShards) else 0
+        return (
+            count < _MANY_SHARDS or count * self.shards.first(_node_bytes, rule) < _MOST_NODE_BYTES
+        )
 
     def sums(
         self,
