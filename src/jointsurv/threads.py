@@ -4,10 +4,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import cache
+from typing import TypeVar, cast
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -52,33 +53,12 @@ def using_threads(threads: int | None) -> Iterator[None]:
         _budget.reset(token)
 
 
-class _BlasLimit:
-    """Holds BLAS to one thread while any fit runs. Its idle threads spin, and slow the kernel."""
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-        self._controller: Any = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._controller = self._controller or ThreadpoolController()
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.restore_original_limits()
-
-    def renew_lock(self) -> None:
-        self._lock = threading.Lock()
+_libraries = cache(ThreadpoolController)
 
 
-serial_blas = _BlasLimit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=serial_blas.renew_lock)
+def serial_blas() -> AbstractContextManager[object]:
+    """Holds BLAS to one thread. Its idle threads spin, and slow the kernel's."""
+    return cast(AbstractContextManager[object], _libraries().limit(limits=1, user_api="blas"))
 
 
 def threaded_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -171,7 +171,7 @@ def score_tests(
     if not len(candidates.names):
         raise DataError("There are no candidates.")
     # Threads take whole groups of candidates, so BLAS must not start its own.
-    with serial_blas:
+    with serial_blas():
         found = added_terms.direction(estimate, cohort, target)
         tester, results = _Tester(estimate, cohort, found, candidates.subjects), []
         for part, block in candidates.blocks():

@@ -21,7 +21,7 @@ def _read(path: Path) -> Shared:
 
 
 def _run_alone(shared: Shared | Path, task: Task) -> Outcome:
-    with serial_blas, using_threads(1):
+    with serial_blas(), using_threads(1):
         return run(_read(shared) if isinstance(shared, Path) else shared, task)
 
 
@@ -51,7 +51,9 @@ def completed(
     executor: Any, threads: int | None, shared: Shared, tasks: Sequence[Task]
 ) -> Generator[tuple[Task, Outcome], None, None]:
     """Each task's outcome as it finishes. Closing this cancels those that have not started."""
-    with ExitStack() as stack:
+    # Some BLAS limits belong to a thread, and some to the process and the thread that set them.
+    # So they are set here as well as in each task.
+    with serial_blas(), ExitStack() as stack:
         submit = _submitter(executor, threads, shared, stack)
         pending: dict[futures.Future[Outcome], Task] = {}
         stack.callback(lambda: [future.cancel() for future in pending])

@@ -55,7 +55,7 @@ def dealt(cohort: Cohort) -> list[Ints]:
     Each hand is then like the whole cohort, and neighbours, which share a vector in the kernel,
     need grids of about the same size.
     """
-    order = np.argsort(cohort.entry + 1e-3 * cohort.exit, kind="stable")
+    order = np.argsort(cohort.entry + 1e-3 * cohort.exit)
     count = -(-len(cohort) // SHARD_SIZE)
     count += count % 2 if count > 1 else 0
     return [np.ascontiguousarray(order[k::count]) for k in range(count)]

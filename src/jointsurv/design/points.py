@@ -52,9 +52,11 @@ class Points:
     @classmethod
     def of_visits(cls, cohort: Cohort, marker: str) -> Self:
         """The visits at which a marker was measured."""
-        rows = np.flatnonzero(~np.isnan(cohort.visits.measured[marker]))
-        time = cohort.visits.time[rows]
-        return cls(cohort, cohort.visits.subject[rows], time - cohort.origin, time, rows)
+        missing = np.isnan(cohort.visits.measured[marker])
+        rows = np.flatnonzero(~missing)
+        taken = rows if missing.any() else slice(None)
+        time = cohort.visits.time[taken]
+        return cls(cohort, cohort.visits.subject[taken], time - cohort.origin, time, rows)
 
     def __len__(self) -> int:
         return len(self.subject)

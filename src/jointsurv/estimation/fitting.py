@@ -209,5 +209,5 @@ def estimate(
     layout: Layout, shards: Shards[Cohort], census: Census, options: FitOptions
 ) -> Estimate:
     """Maximise the likelihood, and refine the quadrature until it no longer matters."""
-    with serial_blas, progress_line(options.progress) as advance:
+    with serial_blas(), progress_line(options.progress) as advance:
         return _Fitting(layout, shards, census, options, advance).run()

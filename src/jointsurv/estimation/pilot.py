@@ -38,7 +38,7 @@ def _subsample(cohort: Cohort, size: int) -> Cohort:
 def pilot_sample(whole: Sample) -> Sample:
     """A subsample, or the whole cohort if that is not much larger."""
     layout = whole.objective.layout
-    size = int(max(600, 5 * len(layout.parameters), 8 * np.sqrt(whole.subjects)))
+    size = int(max(600, 5 * len(layout.parameters), 6 * np.sqrt(whole.subjects)))
     if whole.subjects < 2 * size:
         return whole
     cohort = whole.objective.cohorts.first(_subsample, size)
