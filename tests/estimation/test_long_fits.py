@@ -44,6 +44,15 @@ def test_fits_and_likelihoods_in_worker_processes(method):
     assert pickle.loads(pickle.dumps(fit)).summary() == fit.summary()
 
 
+@pytest.fixture
+def hearing_ctrl_c():
+    """A shell makes its background jobs ignore the signal."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("hearing_ctrl_c")
 @pytest.mark.parametrize(("n", "threads"), [(2000, 1), (2000, 2), (9000, 2)])
 def test_ctrl_c_stops_the_kernel(n, threads, monkeypatch):
     """Uninterrupted, this one call would take many seconds."""
