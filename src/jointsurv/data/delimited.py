@@ -15,6 +15,7 @@ from statistics import mode
 from typing import IO, Any
 
 import pandas as pd
+from numpy.lib import NumpyVersion
 
 from jointsurv.data import headers
 from jointsurv.data.cells import Conventions, evident_mark, marks_of
@@ -22,6 +23,10 @@ from jointsurv.errors import DataError, counted
 
 COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # Where two fit equally well, the one that is less likely inside a value comes first.
+# From 3.1, pandas rounds decimals correctly by default, and warns of this option.
+_EXACT_FLOATS: dict[str, Any] = (
+    {"float_precision": "round_trip"} if NumpyVersion(pd.__version__) < "3.1.0" else {}
+)
 _DELIMITERS = "\t;|, "
 _SAMPLE_CHARACTERS = 50_000
 
@@ -131,7 +136,7 @@ class _File:
                 skiprows=sorted(self.blank_rows),
                 skipinitialspace=True,
                 keep_default_na=False,
-                **options,
+                **_EXACT_FLOATS | options,
             )
         if len(table) != self.count:
             raise DataError("Its quotes leave it unclear where rows end.")

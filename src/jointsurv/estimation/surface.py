@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from jointsurv.arrays import Floats, Mask
 from jointsurv.estimation.chart import Chart
@@ -55,7 +54,7 @@ class Surface:
         scale = np.sqrt(np.diag(metric))
         root = np.linalg.cholesky(metric / scale / scale[:, None] + 1e-12 * np.eye(len(scale)))
         self._axes = np.zeros((len(moving), len(scale)))
-        self._axes[moving] = (solve_triangular(root, np.diag(1 / scale), lower=True)).T
+        self._axes[moving] = np.linalg.solve(root, np.diag(1 / scale)).T
         self.zero = self._chosen_at = np.zeros(len(scale))
         self.accuracy = choose(self.parameters(self.zero))
         self.noise = sample.size * self.accuracy.tolerance / 4
