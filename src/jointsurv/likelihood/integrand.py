@@ -28,10 +28,6 @@ class Posterior:
     shares: Floats  # Classes by subjects.
     results: list[kernel.Result]
 
-    @property
-    def capped(self) -> int:
-        return sum(int(np.sum(result.nodes < 0)) for result in self.results)
-
 
 @dataclass(frozen=True)
 class Integral:

@@ -31,7 +31,6 @@ class Sums:
     value: float  # Minus infinity where anything could not be computed.
     gradient: Floats
     hessian: Floats
-    capped: int
 
 
 def _on(backend: Backend, rule: TimeRule) -> Backend:
@@ -50,7 +49,7 @@ def _sums(
         found = backend.evaluate(parameters, accuracy, wanted)
         weights = backend.cohort.weights
         value = np.sum(found.loglik if weights is None else weights * found.loglik)
-    return Sums(float(value), found.gradient, found.hessian, found.capped)
+    return Sums(float(value), found.gradient, found.hessian)
 
 
 def _probes(cohort: Cohort) -> Cohort:
@@ -107,7 +106,7 @@ class Objective:
             gradient = np.sum([part.gradient for part in parts], axis=0)
             hessian = np.sum([part.hessian for part in parts], axis=0)
             finite = np.isfinite(value + gradient.sum() + hessian.sum())
-        return Sums(value if finite else -np.inf, gradient, hessian, sum(p.capped for p in parts))
+        return Sums(value if finite else -np.inf, gradient, hessian)
 
     @cached_property
     def probe(self) -> Native:
