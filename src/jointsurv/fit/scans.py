@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis import score_tests
-from jointsurv.analysis.added_terms import Target
-from jointsurv.data.candidates import Candidates
 from jointsurv.errors import ModelError
 from jointsurv.fit.base import Estimates
+from jointsurv.scans import score_tests
+from jointsurv.scans.added_terms import Target
+from jointsurv.scans.candidates import Candidates
 from jointsurv.threads import using_threads
 
 

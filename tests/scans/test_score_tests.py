@@ -9,8 +9,8 @@ from scipy import stats
 from support import case, coin_and_normal, fitted, simulated
 
 import jointsurv as js
-from jointsurv.analysis.saddlepoint import Saddlepoint
-from jointsurv.data import candidates as candidate_tables
+from jointsurv.scans import candidates as candidate_tables
+from jointsurv.scans.saddlepoint import Saddlepoint
 
 MODEL = case("cohort").model
 NUMBERS = ["statistic", "p_value", "effect", "std_error"]

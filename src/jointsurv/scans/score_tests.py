@@ -8,15 +8,15 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import chdtrc
 
-from jointsurv.analysis import added_terms
-from jointsurv.analysis.added_terms import Direction, Target
-from jointsurv.analysis.candidate_sums import GROUP_WIDTH, Group
-from jointsurv.analysis.saddlepoint import Saddlepoint
 from jointsurv.arrays import Floats, Ints, Mask, Numbers
-from jointsurv.data.candidates import Candidates
 from jointsurv.data.cohort import Cohort
 from jointsurv.errors import DataError, listing
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.scans import added_terms
+from jointsurv.scans.added_terms import Direction, Target
+from jointsurv.scans.candidate_sums import GROUP_WIDTH, Group
+from jointsurv.scans.candidates import Candidates
+from jointsurv.scans.saddlepoint import Saddlepoint
 from jointsurv.threads import budget, serial_blas, threaded_map
 
 # With less than this share of its information left by the model's terms, a candidate is collinear.
