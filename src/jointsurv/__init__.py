@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jointsurv.batch import fit_many
-    from jointsurv.data.readers import read_table
     from jointsurv.errors import ConvergenceWarning, DataError, ModelError
     from jointsurv.fit import Fit, compare, likelihood_ratio_test
+    from jointsurv.io.readers import read_table
     from jointsurv.likelihood.prepared import Likelihood
     from jointsurv.model import JointModel, load
 
@@ -38,7 +38,7 @@ _HOMES = {
     "fit_many": "batch",
     "likelihood_ratio_test": "fit",
     "load": "model",
-    "read_table": "data.readers",
+    "read_table": "io.readers",
 }
 
 

@@ -20,8 +20,8 @@ from jointsurv.design.parameters import Params
 from jointsurv.errors import ConvergenceWarning, ModelError
 from jointsurv.estimation.cost import DEFAULT_MAX_RANK
 from jointsurv.estimation.fitting import FitOptions, estimate
-from jointsurv.files import PathLike
 from jointsurv.fit import Fit
+from jointsurv.io.files import PathLike
 from jointsurv.likelihood.prepared import Likelihood
 from jointsurv.spec.model import ENTRY_HANDLING, Specification
 from jointsurv.threads import using_threads

@@ -13,8 +13,8 @@ import jointsurv as js
 from jointsurv.cli.cluster import tables_on_cluster
 from jointsurv.data import partitions
 from jointsurv.data.options import DataOptions
-from jointsurv.data.readers import read_table
 from jointsurv.data.remote import RemoteShards
+from jointsurv.io.readers import read_table
 
 MODEL = case("cohort").model
 

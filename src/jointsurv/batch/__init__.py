@@ -17,7 +17,7 @@ from jointsurv.data.partitions import as_pandas, columns_read
 from jointsurv.data.tables import Table, unknown_column
 from jointsurv.design.parameters import flattened
 from jointsurv.errors import DataError, ModelError, listing
-from jointsurv.files import PathLike
+from jointsurv.io.files import PathLike
 from jointsurv.model import JointModel, read_options
 
 

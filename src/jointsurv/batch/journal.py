@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from jointsurv.errors import ModelError
-from jointsurv.files import PathLike
+from jointsurv.io.files import PathLike
 
 Rows = list[list[Any]]
 

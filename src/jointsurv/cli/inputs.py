@@ -51,7 +51,7 @@ def read_file(
 
     `labels` are the columns of ids, in which 007 is not 7.
     """
-    from jointsurv.data.readers import read_table
+    from jointsurv.io.readers import read_table
 
     given = {name: value for name in READING_FLAGS if (value := getattr(arguments, name))}
     return read_table(path, columns=columns, labels=labels, sheet=sheet, **given)

@@ -51,7 +51,7 @@ def _spreadsheet_safe(table: pd.DataFrame) -> pd.DataFrame:
 def write_table(table: pd.DataFrame, path: str | None = None) -> None:
     """Write CSV to stdout, or a file of the kind that its ending says. A named index is kept."""
     from jointsurv.errors import optional
-    from jointsurv.files import replacing
+    from jointsurv.io.files import replacing
 
     table = table.reset_index(drop=not any(table.index.names))
     if path is None:

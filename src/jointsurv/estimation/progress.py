@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from jointsurv.arrays import Floats
 from jointsurv.errors import ModelError
-from jointsurv.files import PathLike, replacing
+from jointsurv.io.files import PathLike, replacing
 
 
 class Checkpoint:

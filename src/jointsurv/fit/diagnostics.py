@@ -18,8 +18,8 @@ from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
-from jointsurv.files import PathLike, replacing
 from jointsurv.fit.predictions import Predictions, require_count
+from jointsurv.io.files import PathLike, replacing
 from jointsurv.report import page
 from jointsurv.report.chapters import chapters
 from jointsurv.threads import using_threads

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.data import headers
-from jointsurv.data.cells import Conventions, evident_mark
-from jointsurv.data.delimited import read_delimited
 from jointsurv.data.tables import COLUMNS_IN_FILE, from_dictionary
 from jointsurv.errors import DataError, ModelError, listing, optional
-from jointsurv.files import PathLike
+from jointsurv.io import headers
+from jointsurv.io.cells import Conventions, evident_mark
+from jointsurv.io.delimited import read_delimited
+from jointsurv.io.files import PathLike
 
 Wanted = Collection[str] | None
 # The names of all a file's columns, and the values of the wanted ones.

@@ -17,9 +17,9 @@ from typing import IO, Any
 import pandas as pd
 from numpy.lib import NumpyVersion
 
-from jointsurv.data import headers
-from jointsurv.data.cells import Conventions, evident_mark, marks_of
 from jointsurv.errors import DataError, counted
+from jointsurv.io import headers
+from jointsurv.io.cells import Conventions, evident_mark, marks_of
 
 COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # Where two fit equally well, the one that is less likely inside a value comes first.

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jointsurv as js
-from jointsurv.data.readers import read_table
+from jointsurv.io.readers import read_table
 
 CLEAN = pd.DataFrame(
     {

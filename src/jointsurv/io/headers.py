@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from statistics import median_low
 
-from jointsurv.data.cells import marks_of
 from jointsurv.data.tables import spelling
 from jointsurv.errors import DataError
+from jointsurv.io.cells import marks_of
 
 _LONGEST_TITLE = 50
 
