@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from jointsurv.arrays import owners
 from jointsurv.data.cohort import Cohort, Rows
 from jointsurv.data.columns import Columns
 from jointsurv.data.options import DataOptions
@@ -19,7 +18,8 @@ __all__ = ["DataOptions", "assemble", "assemble_histories"]
 
 
 def _cohort(subjects: Subjects, visits: Columns | None) -> Cohort:
-    spec, count = subjects.spec, len(subjects)
+    spec = subjects.spec
+    count = len(subjects)
     tables = [columns.table for columns in (subjects.columns, visits) if columns]
     for name in spec.covariates:
         if not any(name in table for table in tables):
@@ -31,13 +31,17 @@ def _cohort(subjects: Subjects, visits: Columns | None) -> Cohort:
     shift = start[first] if spec.entry_handling == "reset" else np.zeros(count)
     covariates, changing = subjects.read_covariates(offsets, rows)
     from_visits = [name for name in spec.covariates if name not in covariates | changing]
-    weights, clusters = subjects.read_weights(), subjects.read_clusters()
+    weights = subjects.read_weights()
+    clusters = subjects.read_clusters()
+    periods = Rows(offsets, start[rows], changing)
     if visits is not None and (from_visits or (len(visits.table) and spec.parsed_markers)):
         reader = Visits(visits, subjects, covariates)
-        measured, levels = reader.read(from_visits, stop[last], shift), reader.levels
+        measured = reader.read(from_visits, periods, stop[last], shift)
+        levels = reader.levels
     else:
         no_values = {marker.name: np.empty(0) for marker in spec.parsed_markers}
-        measured, levels = Rows(np.zeros(count + 1, dtype=np.int64), np.empty(0), {}, no_values), {}
+        measured = Rows(np.zeros(count + 1, dtype=np.int64), np.empty(0), {}, no_values)
+        levels = {}
     cohort = Cohort(
         ids=subjects.ids,
         position=np.arange(count),
@@ -50,7 +54,7 @@ def _cohort(subjects: Subjects, visits: Columns | None) -> Cohort:
         causes=causes,
         covariates=covariates,
         visits=measured,
-        periods=Rows(offsets, start[rows] - shift[owners(offsets)], changing),
+        periods=replace(periods, time=periods.time - shift[periods.subject]),
         levels=levels,
         weights=weights,
         clusters=clusters,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jointsurv.data import clocks
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.columns import is_text, shown
 from jointsurv.data.options import DataOptions
@@ -96,6 +97,18 @@ def _check_status(spec: Specification, census: Census, ids: str) -> None:
         )
 
 
+def _check_visit_clock(
+    spec: Specification, shards: Shards[Cohort], census: Census, ids: str
+) -> None:
+    if 0 < census.visits == census.visits_before_entry:
+        raise DataError(
+            f"'{spec.time}' is before '{shown(spec.outcome.entry or 'origin')}' in all "
+            f"{counted(census.visits, 'visit')} (id {ids}), as when their units or origins "
+            f"differ. {clocks.ONE_CLOCK} {clocks.IF_THEY_ARE}"
+        )
+    shards.first(clocks.refuse_early_clock, spec)
+
+
 def _follows_time(cohort: Cohort, name: str) -> bool:
     """Whether a visit covariate's steps are all but determined by the visit times."""
     visits = cohort.visits
@@ -116,12 +129,10 @@ def take_census(spec: Specification, shards: Shards[Cohort], options: DataOption
     census = reduce(Census.__add__, shards.map(_count))
     ids = shards.first(_first_ids)
     _check_status(spec, census, ids)
-    if 0 < census.visits == census.visits_before_entry and not options.allow_early_visits:
-        raise DataError(
-            f"'{spec.time}' is before '{shown(spec.outcome.entry or 'origin')}' in all "
-            f"{counted(census.visits, 'visit')} (id {ids}). Visit times must "
-            "be on the clock of entry and exit. If they are, pass allow_early_visits=True."
-        )
+    if not options.allow_early_visits:
+        _check_visit_clock(spec, shards, census, ids)
+    firsts, lasts = zip(*shards.map(clocks.observed_span), strict=True)
+    clocks.refuse_calendar_years(spec, min(firsts), max(lasts))
     for name in spec.hazard_covariates:
         if shards.first(_follows_time, name):
             raise DataError(

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.arrays import Floats, Ints, Mask, offsets_of, owners
-from jointsurv.data import _marshal
+from jointsurv.data import _marshal, rounding
 from jointsurv.data.tables import Values
+from jointsurv.errors import DataError
 
 CENSORED = -1
 
@@ -106,14 +107,37 @@ class Cohort:
             dropped=Counter(),
         )
 
+    def near(self, times: Floats, marks: Any, subject: Ints | slice = slice(None)) -> Floats:
+        """Subjects' times, with those within rounding of their marks made equal to them."""
+        shift = self.shift[subject]
+        return rounding.snapped(times, marks, rounding.slack(marks + shift, self.origin))
+
     def until(self, landmark: Floats) -> "Cohort":
-        """What is known at each subject's landmark, supposing them event-free there."""
-        known = self.periods.time <= landmark[self.periods.subject]
-        known[self.periods.offsets[:-1]] = True
+        """What is known at each subject's landmark, supposing them event-free there.
+
+        A first row still gives its covariates, which hold from the origin.
+        """
+
+        def known(rows: Rows) -> Rows:
+            subject = rows.subject
+            time = self.near(rows.time, landmark[subject], subject)
+            early = time <= landmark[subject]
+            if not rows.covariates and rows is self.visits:
+                return replace(rows, time=time).where(early)
+            measured = {name: np.where(early, y, np.nan) for name, y in rows.measured.items()}
+            first = np.diff(subject, prepend=-1) > 0
+            return replace(rows, time=time, measured=measured).where(early | first)
+
         return replace(
             self,
+            entry=self.near(self.entry, landmark),
             exit=landmark,
             cause=np.full(len(self), CENSORED),
-            visits=self.visits.where(self.visits.time <= landmark[self.visits.subject]),
-            periods=self.periods.where(known),
+            visits=known(self.visits),
+            periods=known(self.periods),
         )
+
+
+def require_subjects(count: int) -> None:
+    if not count:
+        raise DataError("No subject is left after those that were dropped.")

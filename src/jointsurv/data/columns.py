@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.arrays import Floats, Ints, Mask
+from jointsurv.data import rounding
 from jointsurv.data.tables import Table, Values, spelling
 from jointsurv.errors import DataError, ModelError, listing, refusal
 from jointsurv.spec import expressions, limits
@@ -29,7 +30,8 @@ def _level_numbers(text: pd.Categorical) -> Floats:
     levels = np.array([label(level) for level in text.categories], dtype=object)
     numbers = np.asarray(pd.to_numeric(levels, errors="coerce"), dtype=float)
     finite = np.isfinite(numbers)
-    numbers[finite], numbers[~finite] = levels[finite].astype(float), np.nan  # Correctly rounded.
+    numbers[finite] = levels[finite].astype(float)  # Correctly rounded.
+    numbers[~finite] = np.nan
     return numbers
 
 
@@ -55,7 +57,9 @@ class Columns:
     """A table whose rows belong to subjects, so that refusals can name them."""
 
     def __init__(self, table: Table, spec: Specification, noun: str) -> None:
-        self.table, self.spec, self.noun = table, spec, noun
+        self.table = table
+        self.spec = spec
+        self.noun = noun
 
     @cached_property
     def ids(self) -> "pd.Index[Any]":
@@ -69,6 +73,7 @@ class Columns:
         values = self.table[name]
         if values.dtype.kind == "f":
             self.refuse(np.isinf(values), f"'{name}' is infinite")
+            return rounding.as_typed(values)
         return values
 
     def as_numbers(self, name: str, values: Values, remedy: str = "") -> Floats:
@@ -112,7 +117,8 @@ class Columns:
 
     def dates_or_numbers(self, text: str) -> Values:
         """An expression's value as dates or numbers, with durations in the model's unit."""
-        values, unit = self.value(text), self.spec.time_unit
+        values = self.value(text)
+        unit = self.spec.time_unit
         if is_text(values) and (unit is None or np.isfinite(_level_numbers(values)).mean() > 0.5):
             looks_dated = any(sum(map(str(v).count, "-/.")) == 2 for v in values.categories[:5])
             values = self.as_numbers(shown(text), values, _FOR_DATES * looks_dated)
@@ -152,7 +158,8 @@ class Columns:
                 f"'{shown(text)}' and the origin must both be dates or both be numbers. "
                 + _FOR_DATES
             )
-        return np.asarray(values if origins is None else self._in_units(text, values - origins))
+        since = values if origins is None else self._in_units(text, values - origins)
+        return rounding.as_intended(np.asarray(since))
 
     def statuses(self, text: str) -> tuple[Ints, list[str]]:
         """Each row's place among the statuses, or -1 where it is missing, and their labels."""

@@ -7,23 +7,13 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.arrays import Floats, Ints, Mask, offsets_of
-from jointsurv.data import _marshal
+from jointsurv.data import _marshal, rounding
 from jointsurv.data.cohort import CENSORED
 from jointsurv.data.columns import Columns, shown
 from jointsurv.data.options import DataOptions
 from jointsurv.data.tables import Values, comparable
 from jointsurv.errors import DataError, refusal
 from jointsurv.spec import expressions, limits
-
-# Times this close, relative to their size, differ only by how they were stored: Stata keeps
-# numbers in single precision by default.
-_ROUNDING = float(np.finfo(np.float32).eps)
-
-
-def later(first: Floats, second: Floats) -> Mask:
-    """Where the first time is after the second by more than rounding."""
-    with np.errstate(invalid="ignore"):
-        return np.asarray(first - second > _ROUNDING * np.abs(second))
 
 
 def changes(offsets: Ints, values: Values) -> Mask:
@@ -45,8 +35,11 @@ class Subjects:
     def __init__(
         self, columns: Columns, options: DataOptions, is_long: bool, outcomes: bool
     ) -> None:
-        self.columns, self.spec, self.options = columns, columns.spec, options
-        self.is_long, self.outcomes = is_long, outcomes
+        self.columns = columns
+        self.spec = columns.spec
+        self.options = options
+        self.is_long = is_long
+        self.outcomes = outcomes
         if not len(columns.ids):
             raise DataError(f"The {columns.table.name} table has no rows.")
         self.row_subject, ids = columns.ids.factorize()
@@ -56,6 +49,7 @@ class Subjects:
         self.keep = np.ones(len(ids), dtype=bool)
         self.dropped: Counter[str] = Counter()
         self.origins: Values | None = None  # By subject, if a column holds them.
+        self.slack = np.zeros(len(ids))  # How far rounding may have moved each subject's times.
         self.period_row = np.arange(len(columns.table))  # The first of each row's period.
 
     def __len__(self) -> int:
@@ -98,8 +92,10 @@ class Subjects:
 
     def read_times(self) -> tuple[Floats, Floats]:
         """Each row's start and stop, on the user's clock."""
-        spec, outcome, count = self.spec, self.spec.outcome, len(self.row_subject)
-        origins, origin = None, 0.0
+        spec = self.spec
+        outcome = spec.outcome
+        origins = None
+        origin = 0.0
         if isinstance(spec.origin, str):
             origins = self.columns.dates_or_numbers(expressions.column(spec.origin))
             self.origins = self._by_subject(spec.origin, origins, "missing_times")
@@ -110,25 +106,31 @@ class Subjects:
             times = self.columns.times(text, origins)
             return np.asarray(self._require(shown(text), times, "missing_times"))
 
-        start, stop = np.full(count, origin), np.full(count, np.inf)
+        start = np.full(len(self.row_subject), origin)
+        stop = np.full(len(self.row_subject), np.inf)
         needs_entry = self.outcomes or spec.entry_handling in ("source", "reset")
         if outcome.entry and (needs_entry or self._has_periods(outcome.entry)):
             start = read(outcome.entry)
-            self.exclude(
-                self.row_subject[later(np.array(origin), start)],
-                f"'{shown(outcome.entry)}' is before the origin ({spec.origin}; see origin=)",
-                "entry_before_origin",
-            )
-            start = np.maximum(start, origin)
         if self.outcomes:
             stop = read(outcome.exit)
+        # Times were rounded before their origin was taken from them.
+        taken = origins if origins is not None and origins.dtype.kind == "f" else 0.0
+        latest = stop if self.outcomes else start
+        np.fmax.at(self.slack, self.row_subject, rounding.slack(latest + taken, origin + taken))
+        start = rounding.snapped(start, origin, self.slack[self.row_subject])
+        self.exclude(
+            self.row_subject[start < origin],
+            f"'{shown(outcome.entry or 'entry')}' is before the origin ({spec.origin}; see origin=)",
+            "entry_before_origin",
+        )
+        if self.outcomes:
             entry = f"'{shown(outcome.entry)}'" if outcome.entry else "the origin"
             self.exclude(
-                self.row_subject[stop <= start],
+                self.row_subject[(stop < start) | rounding.coincide(start + taken, stop + taken)],
                 f"'{shown(outcome.exit)}' is not after {entry}",
                 "exit_not_after_entry",
             )
-        return start, stop
+        return np.maximum(start, origin), stop
 
     def read_status(self) -> tuple[Ints, tuple[str, ...]]:
         """Each row's place among the causes, and their labels."""
@@ -160,7 +162,8 @@ class Subjects:
         follows = (subject == self.row_subject[before]) & self.keep[subject]
         overlap = start[before] == start[after]
         if self.outcomes:
-            overlap |= later(stop[before], start[after])
+            overlap |= stop[before] - start[after] > self.slack[subject]
+        gap = start[after] - stop[before] > self.slack[subject]
         repeated = f"'{self.spec.id_column}' is repeated, in rows whose times overlap,"
         remedy = "Give one row a subject, or (start, stop] rows that meet end to end."
         if self.is_long:
@@ -169,7 +172,7 @@ class Subjects:
             remedy = "In one long table, each row repeats its subject's outcome."
         for bad, problem in (
             (overlap, repeated),
-            (later(start[after], stop[before]), "There is a gap between (start, stop] rows"),
+            (gap, "There is a gap between (start, stop] rows"),
             (cause[before] != CENSORED, "An event is followed by further rows"),
         ):
             if np.any(bad & follows):
@@ -192,7 +195,8 @@ class Subjects:
         self, offsets: Ints, rows: Ints
     ) -> tuple[dict[str, Values], dict[str, Values]]:
         """The constant ones by subject, and those that change, by period."""
-        constant, changing = {}, {}
+        constant = {}
+        changing = {}
         for name in filter(self.holds, self.spec.covariates):
             values = self._require(name, self.columns.covariate(name), "missing_covariates")
             kept = self.keep[self.row_subject[rows]]

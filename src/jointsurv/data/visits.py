@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats, Ints, Mask
-from jointsurv.data import _marshal
+from jointsurv.arrays import Floats, Ints, Mask, owners
+from jointsurv.data import _marshal, clocks, rounding
 from jointsurv.data.cohort import Rows, take
 from jointsurv.data.columns import Columns, is_text, shown
-from jointsurv.data.subjects import Subjects, changes, later
+from jointsurv.data.subjects import Subjects, changes
 from jointsurv.data.tables import Values, places_among
 from jointsurv.errors import DataError, listing, refusal
 from jointsurv.spec import expressions, limits
@@ -30,7 +30,9 @@ class Visits:
     """`covariates` starts as the subjects' constant ones, and gains those that visits supply."""
 
     def __init__(self, columns: Columns, subjects: Subjects, covariates: dict[str, Values]) -> None:
-        self.columns, self.subjects, self.spec = columns, subjects, columns.spec
+        self.columns = columns
+        self.subjects = subjects
+        self.spec = columns.spec
         self.covariates = covariates
         self.levels: dict[str, list[Any]] = {}
         self.subject = (
@@ -50,7 +52,8 @@ class Visits:
         self.subjects.dropped[f"visits ({reason})"] += int(bad.sum())
 
     def _marker(self, marker: Marker) -> Floats:
-        columns, family = self.columns, marker.family
+        columns = self.columns
+        family = marker.family
         values = columns.value(marker.response)
         if (
             family.has_levels
@@ -68,17 +71,37 @@ class Visits:
         columns.refuse(~family.supports(y) & ~np.isnan(y) & self.keep, problem)
         return y
 
-    def _times(self, has_value: Mask, exit: Floats) -> Floats:
-        spec, origins = self.spec, self.subjects.origins
+    def _aligned(self, time: Floats, periods: Rows, exit: Floats) -> Floats:
+        """Times within rounding of the origin, a period's start or the exit are made equal to it."""
+        subject = np.maximum(self.subject, 0)
+        slack = self.subjects.slack[subject]
+        if len(periods.time) == len(exit):
+            start = periods.time[subject]
+        else:
+            start = periods.time[
+                _marshal.locate(periods.offsets, periods.time, subject, time + slack)
+            ]
+        origin = 0.0 if isinstance(self.spec.origin, str) else self.spec.origin
+        for mark in (origin, start, exit[subject]):
+            time = rounding.snapped(time, mark, slack)
+        return time
+
+    def _times(self, has_value: Mask, periods: Rows, exit: Floats) -> Floats:
+        spec = self.spec
+        origins = self.subjects.origins
         if not (spec.parsed_markers or spec.time in self.columns.table):
             return np.full(len(has_value), np.nan)
         time = self.columns.times(
             expressions.column(spec.time), None if origins is None else origins[self.subject]
         )
         self._exclude(np.isnan(time) & has_value, f"'{spec.time}' is missing", "missing_times")
-        late = later(time, exit[self.subject])
+        time = self._aligned(time, periods, exit)
+        late = (time > exit[self.subject]) & has_value
+        if np.any(late & self.keep):
+            used = self.keep & has_value
+            clocks.refuse_late_clock(spec, self.subject[used], time[used], exit)
         problem = f"'{spec.time}' is after '{shown(spec.outcome.exit)}'"
-        self._exclude(late & has_value, problem, "visits_after_exit")
+        self._exclude(late, problem, "visits_after_exit")
         return time
 
     def _limits(self) -> list[dict[str, Floats]]:
@@ -109,14 +132,16 @@ class Visits:
 
     def _settle(self, offsets: Ints, time: Floats, name: str, values: Values) -> bool:
         """Whether a covariate is constant within subjects, in which case it is stored."""
-        subjects, unseen = self.subjects, np.diff(offsets) == 0
+        subjects = self.subjects
+        unseen = np.diff(offsets) == 0
         changed = changes(offsets, values)
         if name in self.spec.hazard_covariates:
             where = "" if subjects.is_long else ", which only the visits table has,"
             subjects.exclude(
                 np.flatnonzero(unseen), f"'{name}'{where} is missing", "missing_covariates"
             )
-            if (tied := changed & ~changes(offsets, time)).any():
+            at_once = np.diff(time, prepend=-np.inf) <= subjects.slack[owners(offsets)]
+            if (tied := changed & at_once).any():
                 whose = np.unique(np.searchsorted(offsets, np.flatnonzero(tied), "right") - 1)
                 problem = f"'{name}' has two values at one '{self.spec.time}'"
                 raise refusal(problem, subjects.ids[whose], remedy="The hazard needs one.")
@@ -125,20 +150,26 @@ class Visits:
         self.covariates[name] = values[np.minimum(offsets[:-1], len(values) - 1)]
         return True
 
-    def read(self, names: list[str], exit: Floats, shift: Floats) -> Rows:
-        """The visits that are kept, with those of the named covariates that change."""
-        spec, subject = self.spec, self.subject
+    def read(self, names: list[str], periods: Rows, exit: Floats, shift: Floats) -> Rows:
+        """The visits that are kept, with those of the named covariates that change.
+
+        `periods` and `exit` are on the user's clock, and the result is `shift` earlier.
+        """
+        spec = self.spec
+        subject = self.subject
         measured = {marker.name: self._marker(marker) for marker in spec.parsed_markers}
         has_value = np.zeros(len(subject), dtype=bool)
         for y in measured.values():
             has_value |= ~np.isnan(y)
-        time = self._times(has_value, exit)
+        time = self._times(has_value, periods, exit)
         covariates = {name: self.columns.covariate(name) for name in names}
         for name, values in covariates.items():
             missing = pd.isna(values)
             self._exclude(missing & has_value, f"'{name}' is missing", "missing_covariates")
         self._check_agreement()
         bounds = self._limits()
+        for side in bounds:
+            measured |= {name: rounding.at_limit(measured[name], side[name]) for name in side}
 
         # A row with no marker value still says what its covariates were.
         for values in covariates.values():

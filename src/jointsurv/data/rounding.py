@@ -1,0 +1,79 @@
+"""Numbers that differ only by how they were stored or computed, made equal.
+
+Stata keeps numbers in single precision by default, and a time worked out in two ways differs in
+its last digits. Neither may decide on which side of an exit, a landmark or a limit a value falls.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jointsurv.arrays import Floats, Mask
+
+_SINGLE = 2 * float(np.finfo(np.float32).eps)
+_DOUBLE = 1e-12
+# What is left of zero when an age is subtracted from itself.
+_RESIDUE = 2e-14
+# An age or a calendar year may be in single precision. A count of seconds since 1970 cannot be.
+_LARGEST_ORIGIN = 1e4
+
+
+def _in_single(values: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return np.asarray(values).astype(np.float32)
+
+
+def as_typed(values: Floats) -> Floats:
+    """Single-precision numbers as the short decimals that they stand for: 0.1, not 0.100000001."""
+    single = np.flatnonzero((values == _in_single(values)) & (values != np.rint(values)))
+    if not len(single):
+        return values
+    stored = values[single]
+    scale = (10.0 ** np.arange(23))[np.clip(5 - np.floor(np.log10(abs(stored))), 0, 22).astype(int)]
+    decimal = np.rint(stored * scale) / scale
+    values = values.copy()
+    values[single] = np.where(_in_single(decimal) == stored, decimal, stored)
+    return values
+
+
+def as_intended(times: Floats) -> Floats:
+    """Computed times as the round ones that knots and thresholds name: 0.3, not 0.1 * 3."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        decimal = np.rint(times * 1e4) / 1e4
+        return snapped(times, decimal, _DOUBLE * np.minimum(abs(times), 1e6) + _RESIDUE)
+
+
+def slack(time: Any, origin: Any = 0.0) -> Any:
+    """How far rounding may have moved a time, given the origin of its clock."""
+    return _SINGLE * (np.abs(time - origin) + np.minimum(np.abs(origin), _LARGEST_ORIGIN))
+
+
+def snapped(values: Floats, to: Any, within: Any) -> Floats:
+    """The values, with those that are within a distance of `to` made equal to it."""
+    with np.errstate(invalid="ignore"):
+        return np.where(np.abs(values - to) <= within, to, values)
+
+
+def at_limit(values: Floats, limit: Floats) -> Floats:
+    """A marker's values, with those within rounding of a detection limit made equal to it."""
+    largest = np.fmax.reduce(np.abs(values), initial=0)
+    return snapped(values, limit, _SINGLE * np.abs(limit) + _RESIDUE * largest)
+
+
+def later(first: Any, second: Any, origin: Any = 0.0) -> Mask:
+    """Where the first time is after the second by more than rounding."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(first - second > slack(second, origin))
+
+
+def coincide(first: Floats, second: Floats) -> Mask:
+    """Where two times are one number stored in two ways.
+
+    This is stricter than `slack`, within which some of a million exits truly follow their entries.
+    """
+    noise = _DOUBLE * np.abs(first)
+    same = np.abs(first - second) <= noise
+    for rough, exact in ((first, second), (second, first)):
+        is_round = rough * 16 == np.rint(rough * 16)  # So it is exact in either precision.
+        same |= ~is_round & (np.abs(rough - _in_single(exact)) <= noise)
+    return np.asarray(same)
