@@ -56,7 +56,7 @@ def _in_two_units(spec: Specification, of_visits: str, of_exits: str, remedy: st
 
 
 def refuse_late_clock(spec: Specification, subject: Ints, time: Floats, exit: Floats) -> None:
-    """Refuse visits after exit, whatever may be dropped, if another clock is what put them there."""
+    """Refuse visits after exit, whatever may be dropped, if another clock put them there."""
     if len(time) >= 20 and np.all(time > exit[subject]):
         raise DataError(
             f"Every '{spec.time}' is after '{shown(spec.outcome.exit)}', as when one is an age or "

@@ -11,8 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from jointsurv.arrays import Ints
-from jointsurv.data.cohort import Cohort
-from jointsurv.errors import DataError
+from jointsurv.data.cohort import Cohort, require_subjects
 from jointsurv.threads import threaded_map
 
 SHARD_SIZE = 8192
@@ -63,8 +62,7 @@ def dealt(cohort: Cohort) -> list[Ints]:
 
 def split(cohort: Cohort) -> LocalShards[Cohort]:
     """Shards whose `position` is each subject's place in this cohort."""
-    if not len(cohort):
-        raise DataError("No subject is left after those that were dropped.")
+    require_subjects(len(cohort))
     cohort = replace(cohort, position=np.arange(len(cohort)))
     first, *rest = LocalShards(dealt(cohort)).map(cohort.of)
     return LocalShards([replace(first, dropped=cohort.dropped), *rest])

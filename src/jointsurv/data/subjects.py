@@ -118,13 +118,13 @@ class Subjects:
         latest = stop if self.outcomes else start
         np.fmax.at(self.slack, self.row_subject, rounding.slack(latest + taken, origin + taken))
         start = rounding.snapped(start, origin, self.slack[self.row_subject])
+        entry = f"'{shown(outcome.entry)}'" if outcome.entry else "the origin"
         self.exclude(
             self.row_subject[start < origin],
-            f"'{shown(outcome.entry or 'entry')}' is before the origin ({spec.origin}; see origin=)",
+            f"{entry} is before the origin ({spec.origin}; see origin=)",
             "entry_before_origin",
         )
         if self.outcomes:
-            entry = f"'{shown(outcome.entry)}'" if outcome.entry else "the origin"
             self.exclude(
                 self.row_subject[(stop < start) | rounding.coincide(start + taken, stop + taken)],
                 f"'{shown(outcome.exit)}' is not after {entry}",

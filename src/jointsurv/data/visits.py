@@ -72,7 +72,7 @@ class Visits:
         return y
 
     def _aligned(self, time: Floats, periods: Rows, exit: Floats) -> Floats:
-        """Times within rounding of the origin, a period's start or the exit are made equal to it."""
+        """Times within rounding of the origin, a period's start or the exit become it."""
         subject = np.maximum(self.subject, 0)
         slack = self.subjects.slack[subject]
         if len(periods.time) == len(exit):
