@@ -16,6 +16,8 @@ Smooth = Callable[[Numbers], Numbers]
 
 # f(x + ih) = f(x) + ih f'(x) to rounding, with nothing subtracted.
 IMAGINARY_STEP = 1e-100
+# The most numbers of one kind for a thread to hold at once.
+_MOST_AT_ONCE = 2**20
 
 
 def owners(offsets: Ints) -> Ints:
@@ -31,6 +33,11 @@ def offsets_of(groups: Ints, count: int) -> Ints:
 def group_sums(groups: Ints, values: Floats, count: int) -> Floats:
     """The sum of the values in each of `count` groups."""
     return np.bincount(groups, values, count).astype(float, copy=False)
+
+
+def batches(count: int, width: int) -> list[Ints]:
+    """Places among `count` items, few enough at a time to hold `width` numbers for each."""
+    return np.array_split(np.arange(count), max(1, min(count, 1 + count * width // _MOST_AT_ONCE)))
 
 
 def jacobian(function: Smooth, at: Floats) -> Floats:

@@ -83,7 +83,9 @@ def subject(
         level: Of the band for the subject's true trajectory.
         ax: The axes to draw on.
     """
-    estimate, z, spec = fit._usable("predictions"), critical_value(level), fit.model
+    estimate = fit._usable("predictions")
+    spec = fit.model
+    critical_value(level)
     clock = clock_name(spec, of_visits=True)
     with using_threads(fit.threads):
         one = views.one_subject(_whole_histories(fit, visits, subjects), id)
@@ -91,7 +93,7 @@ def subject(
         if marker is None and not spec.parsed_markers:
             return curves.risks(axes(ax), risks, clock, "Risk after the landmark")
         place = _marker_place(fit, marker)
-        seen, forecast = views.trajectory(estimate, one, place, landmark, horizon, z)
+        seen, forecast = views.trajectory(estimate, one, place, landmark, horizon, level)
     name = spec.parsed_markers[place].response.replace("`", "")
     ax = curves.trajectory(axes(ax), seen, forecast, landmark, clock, name)
     curves.risks_beside(ax, risks)

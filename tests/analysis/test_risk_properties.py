@@ -10,7 +10,6 @@ from features import FEATURES
 from support import CASE_NAMES, case, fitted, simulated
 
 import jointsurv as js
-from jointsurv.analysis import risk
 
 METHODS = ["predict_risk", "predict_survival", "predict_markers"]
 WHEN = {"landmark": 4, "times": [5, 8]}
@@ -67,7 +66,7 @@ def test_hard_subjects_do_not_depend_on_the_batch_or_its_parts(monkeypatch):
     when = {"landmark": "entry", "after": [1, 5], "level": 0.9, "draws": 10}
     together = fit.predict_risk(visits, subjects, **when)
     assert together.risk.between(together.lower, together.upper).all()
-    monkeypatch.setattr(risk, "_MOST_AT_ONCE", 1)
+    monkeypatch.setattr("jointsurv.arrays._MOST_AT_ONCE", 1)
     assert_same(fit.predict_risk(visits, subjects, **when), together)
 
 

@@ -168,9 +168,8 @@ def test_posterior_moments_and_forecasts_match_brute_force(name):
     link = y["Intercept"] + b[0] + (y["t"] + b[1]) * (s.exit + 2)
     assert row.link_mean == pytest.approx(link @ masses, abs=1e-4)
     assert row.link_sd == pytest.approx(np.sqrt(np.cov(link, aweights=masses, ddof=0)), abs=1e-4)
-    # A count's mean takes the posterior of its logarithm to be normal.
-    mean = np.exp(row.link_mean + row.link_sd**2 / 2) if fit.model.family else row.link_mean
-    assert row["mean"] == pytest.approx(mean)
+    mean = (np.exp(link) if fit.model.family else link) @ masses
+    assert row["mean"] == pytest.approx(mean, rel=2e-4)
 
 
 def test_forecast_bands_cover_later_measurements():

@@ -1,77 +1,120 @@
 """Where subjects' markers are heading."""
 
-from dataclasses import replace
-
 import numpy as np
-from scipy.special import ndtr, roots_hermitenorm
+from scipy.special import ndtri
 
-from jointsurv.analysis.posterior import Factors, by_shard, factors, marker_moments
-from jointsurv.arrays import Floats
+from jointsurv.analysis.marginals import NODES_A_POINT, SPACING, Marginals, crossing, marginals
+from jointsurv.analysis.posterior import Factors, by_shard, factors
+from jointsurv.arrays import Floats, Ints, batches
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.layout import MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.spec import expressions
+from jointsurv.spec.families import Family
 
 COLUMNS = ("mean", "lower", "upper", "observed_lower", "observed_upper", "link_mean", "link_sd")
-_NODES, _WEIGHTS = roots_hermitenorm(24)
+_MOST_HALVINGS = 6
 
 
-def _quantile(shares: Floats, centres: Floats, sds: Floats, z: float) -> Floats:
-    """Of mixtures of normals, given as classes by points, at the level of a standard normal's z."""
-    own = centres + z * sds
-    low, high = own.min(axis=0), own.max(axis=0)
-    for _ in range(60 if len(shares) > 1 else 0):
-        middle = (low + high) / 2
-        # A class with no spread is a step.
-        below = (shares * ndtr((middle - centres) / np.maximum(sds, 1e-100))).sum(axis=0) < ndtr(z)
-        low, high = np.where(below, middle, low), np.where(below, high, middle)
-    return np.asarray(high)
+def _halvings(family: Family, own: Floats, found: Marginals, eta: Floats) -> Floats:
+    """How much finer a rule must be to follow a measurement's distribution as it moves near eta."""
+    sd = found.sds.max(axis=0)
+    mean, variance = family.moments(eta, own)
+    moved = np.abs(family.moments(eta + SPACING * sd, own)[0] - mean)
+    ratio = np.nan_to_num(moved / np.sqrt(variance), nan=0)
+    return np.asarray(np.ceil(np.log2(np.clip(ratio, 0.5, 2**_MOST_HALVINGS))))
+
+
+def _on_rule(family: Family, own: Floats, eta: Floats, masses: Floats, chance: float) -> Floats:
+    # Where the predictor is this rare it moves no chance, and a count's mean may overflow.
+    masses = np.where(masses > 1e-9, masses, 0)
+    used = masses.any(axis=0)
+    eta, masses = eta[:, used], masses[:, used]
+    means, variances = family.moments(eta, own)
+    mean = (masses * means).sum(axis=1)
+    sd = np.sqrt((masses * (variances + (means - mean[:, None]) ** 2)).sum(axis=1))
+
+    def excess(y: Floats, rows: Ints) -> Floats:
+        below = masses[rows] * family.cdf(y[:, None], eta[rows], own)
+        return np.asarray(below.sum(axis=1) - chance)
+
+    def between(low: float, high: float, rows: Ints) -> Floats:
+        step = float(family.is_discrete)
+        ends = (mean + low * sd - step, mean + high * sd + step)
+        return crossing(excess, ends[0][rows], ends[1][rows], rows, 0.4 * step)
+
+    # First near where a normal distribution has it, and then within Cantelli's bounds.
+    found = between(ndtri(chance) - 0.05, ndtri(chance) + 0.05, np.arange(len(eta)))
+    if len(missed := np.flatnonzero(np.isnan(found))):
+        found[missed] = between(-(chance**-0.5), (1 - chance) ** -0.5, missed)
+    return np.round(found) + 0.0 if family.is_discrete else found
+
+
+def _observed(family: Family, own: Floats, found: Marginals, chance: float, eta: Floats) -> Floats:
+    """A quantile of a new measurement. `eta` is the same quantile of the predictor."""
+    quantiles = np.empty(len(eta))
+    halvings = _halvings(family, own, found, eta).astype(int)
+    for count in np.unique(halvings).tolist():
+        alike = np.flatnonzero(halvings == count)
+        for part in batches(len(alike), int(NODES_A_POINT * 2.0**count)):
+            rule = found.of(alike[part]).rule(count)
+            quantiles[alike[part]] = _on_rule(family, own, *rule, chance)
+    return quantiles
+
+
+def _limit(
+    text: str | None, by_visit: Floats | None, points: Points, none: float
+) -> Floats | float:
+    """A detection limit: the formula's number, or else each subject's latest."""
+    if text and not expressions.variables(text):
+        return float(expressions.literal(expressions.parse(text)))
+    if by_visit is None:
+        return none
+    latest = np.full(len(points.cohort), none)
+    given = ~np.isnan(by_visit)
+    latest[points.cohort.visits.subject[given]] = by_visit[given]
+    return latest[points.subject]
 
 
 def _forecast(
-    estimate: Estimate, marker: MarkerModel, found: Factors, points: Points, z: float
+    estimate: Estimate, marker: MarkerModel, given: Factors, points: Points, level: float
 ) -> Floats:
     """Points by COLUMNS."""
-    layout, parameters, family = estimate.layout, estimate.parameters, marker.family
-    own, shares = (
-        marker.own_block.to_natural(parameters[marker.own]),
-        found.shares[:, points.subject],
-    )
-    within = [
-        replace(found, shares=np.broadcast_to(only[:, None], found.shares.shape))
-        for only in np.eye(len(shares))
-    ]
-    centres, variances = np.stack(
-        [marker_moments(layout, parameters, each, marker.trajectory, points) for each in within], 1
-    )
-    centre, sds = (shares * centres).sum(axis=0), np.sqrt(variances)
-    sd = np.sqrt((shares * (variances + (centres - centre) ** 2)).sum(axis=0))
-    band = [family.moments(_quantile(shares, centres, sds, side), own)[0] for side in (-z, z)]
-    if family.is_continuous:
-        spreads = np.sqrt(variances + family.moments(centres, own)[1])
-        mean, observed = centre, [_quantile(shares, centres, spreads, side) for side in (-z, z)]
-    else:
-        mean = sum(
-            weight * (shares * family.moments(centres + node * sds, own)[0]).sum(axis=0)
-            for node, weight in zip(_NODES, _WEIGHTS / _WEIGHTS.sum(), strict=True)
-        )
-        observed = [np.full(len(centre), np.nan)] * 2
+    family = marker.family
+    own = marker.own_block.to_natural(estimate.parameters[marker.own])
+    found = marginals(estimate, given, marker.trajectory, points)
+    centre = (found.shares * found.centres).sum(axis=0)
+    sd = np.sqrt((found.shares * (found.sds**2 + (found.centres - centre) ** 2)).sum(axis=0))
+    mean = centre
+    if not family.is_linear:
+        eta, masses = found.rule()
+        mean = (masses * family.moments(eta, own)[0]).sum(axis=1)
+    ends = {chance: found.quantile(chance) for chance in ((1 - level) / 2, (1 + level) / 2)}
+    band = [family.moments(eta, own)[0] for eta in ends.values()]
     points.refuse(~np.isfinite(mean + band[1]), f"The forecast of '{marker.name}' overflows")
+    visits = points.cohort.visits
+    observed = np.clip(
+        [_observed(family, own, found, *end) for end in ends.items()],
+        _limit(family.lower, visits.lower.get(marker.name), points, -np.inf),
+        _limit(family.upper, visits.upper.get(marker.name), points, np.inf),
+    )
     return np.column_stack([mean, *band, *observed, centre, sd])
 
 
-def forecasts(estimate: Estimate, known: Cohort, times: Floats, z: float) -> Floats:
-    """Subjects by markers by times by COLUMNS. `times` has a row for each subject.
-
-    The predictor's mean and variance come from quadrature. Beyond those it is taken to be normal,
-    unless the model has mass points, where its distribution is exact.
-    """
+def forecasts(estimate: Estimate, known: Cohort, times: Floats, level: float) -> Floats:
+    """Subjects by markers by times by COLUMNS. `times` has a row for each subject."""
 
     def of_shard(shard: Cohort) -> Floats:
-        found, grid = factors(estimate, shard), times[shard.position]
+        given = factors(estimate, shard)
+        grid = times[shard.position]
         points = Points.at(shard, grid.ravel(), np.repeat(np.arange(len(shard)), grid.shape[1]))
-        with np.errstate(over="ignore", invalid="ignore"):
-            tables = [_forecast(estimate, m, found, points, z) for m in estimate.layout.markers]
+        parts = [points.of(part) for part in batches(len(points), NODES_A_POINT)]
+        with np.errstate(all="ignore"):
+            tables = [
+                np.concatenate([_forecast(estimate, marker, given, part, level) for part in parts])
+                for marker in estimate.layout.markers
+            ]
         return np.stack([table.reshape(*grid.shape, -1) for table in tables], axis=1)
 
     return np.asarray(by_shard(known, of_shard))

@@ -10,8 +10,8 @@ import pandas as pd
 
 from jointsurv.analysis.histories import model_columns, no_visits
 from jointsurv.analysis.landmarks import known_at
-from jointsurv.analysis.risk import batches, risks
-from jointsurv.arrays import Floats
+from jointsurv.analysis.risk import risks
+from jointsurv.arrays import Floats, batches
 from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.columns import Columns

@@ -48,7 +48,8 @@ class Factors:
     """Each subject's chance of being in each class, and there E (1, z)(1, z)'."""
 
     log_integral: Floats
-    shares: Floats  # Classes by subjects.
+    class_log_integrals: Floats  # Classes by subjects, as is the next.
+    shares: Floats
     moments: Floats  # Classes by subjects by factors by factors.
 
     @classmethod
@@ -56,7 +57,8 @@ class Factors:
         means = np.insert(np.array([r.factor_mean for r in posterior.results]), 0, 1, axis=2)
         moments = means[..., None] * means[..., None, :]
         moments[..., 1:, 1:] += np.array([r.factor_covariance for r in posterior.results])
-        return cls(posterior.log_integral, posterior.shares, moments)
+        logs = np.array([result.log_integral for result in posterior.results])
+        return cls(posterior.log_integral, logs, posterior.shares, moments)
 
     def mean(self, matrices: Floats) -> Floats:
         """Of linear functions of (1, z), given for each class: subjects by functions."""
@@ -96,16 +98,15 @@ def random_effects(estimate: Estimate, cohort: Cohort, given: Given) -> Floats:
     return np.asarray(by_shard(cohort, of_shard))
 
 
-def marker_moments(
+def class_moments(
     layout: Layout, parameters: Floats, found: Factors, predictor: Predictor, points: Points
 ) -> tuple[Floats, Floats]:
-    """The mean and variance of a marker's predictor at some points, on the link scale."""
+    """A predictor's posterior mean and variance within each class: classes by points."""
     matrices = layout.effect_matrices(parameters)
     one = np.broadcast_to(np.eye(1, layout.n_factors + 1), (len(matrices), 1, layout.n_factors + 1))
     matrices = np.concatenate([matrices, one], axis=1)[:, [term.effect for term in predictor]]
-    columns = points.matrix([term.pieces for term in predictor]).T
-    mean = (columns * found.mean(matrices)[points.subject]).sum(axis=1)
-    variance = np.einsum(
-        "pe,pef,pf->p", columns, found.covariance(matrices)[points.subject], columns
-    )
-    return mean, np.maximum(variance, 0)
+    loadings = points.matrix([term.pieces for term in predictor]).T @ matrices
+    moments = found.moments[:, points.subject]
+    mean = (loadings * moments[:, :, 0]).sum(axis=-1)
+    loadings[..., 0] -= mean
+    return mean, np.maximum(np.einsum("gpe,gpef,gpf->gp", loadings, moments, loadings), 0)

@@ -1,31 +1,30 @@
 """Residuals whose distribution under the model does not depend on when subjects entered."""
 
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import roots_hermitenorm
 
 from jointsurv.analysis.exposure import cumulative_hazards, knowing_markers, survived
+from jointsurv.analysis.marginals import NODES_A_POINT, marginals
 from jointsurv.analysis.posterior import (
     Factors,
     accuracy_of,
     by_shard,
-    marker_moments,
+    class_moments,
+    factors,
     require_finite,
 )
 from jointsurv.analysis.risk_sets import nelson_aalen
-from jointsurv.arrays import Floats, Ints, owners
+from jointsurv.arrays import Floats, Ints, batches
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.shards import split
 from jointsurv.design.layout import MarkerModel
-from jointsurv.design.points import Points
 from jointsurv.estimation.estimate import Estimate
-from jointsurv.likelihood.integrand import Integral, Integrand, Posterior
+from jointsurv.likelihood.integrand import Integrand
 
-_NODES = 12
+# With more measurements than this, a subject's posterior is narrow, and its shape hardly matters.
+_MOST_SHAPES = 32
 
 
 def by_subject(cohort: Cohort, subject: Ints, columns: dict[str, Any]) -> pd.DataFrame:
@@ -80,79 +79,53 @@ def cox_snell(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
     return by_subject(cohort, np.arange(len(cohort)), columns)
 
 
-def _predictors(
-    estimate: Estimate, found: Factors, marker: MarkerModel, points: Points
-) -> Iterator[tuple[Floats, Floats]]:
-    """A rule over the posterior of each point's predictor: values, and their chances.
-
-    It takes the predictor to be normal within a class, which is exact for a Gaussian marker's mean.
-    """
-    nodes, weights = roots_hermitenorm(1 if marker.family.is_continuous else _NODES)
-    for only, share in zip(np.eye(len(found.shares)), found.shares, strict=True):
-        in_class = replace(found, shares=np.outer(only, np.ones(len(share))))
-        centre, variance = marker_moments(
-            estimate.layout, estimate.parameters, in_class, marker.predictor, points
-        )
-        for node, weight in zip(nodes, weights / weights.sum(), strict=True):
-            yield centre + node * np.sqrt(variance), weight * share[points.subject]
-
-
-def _row_slopes(integral: Integral, posterior: Posterior) -> Iterator[Floats]:
-    """The posterior mean slope of each row, for each of the markers' channels in turn."""
-    channels = integral.problem.structure.channels
-    for k in range(len(integral.layout.causes), len(channels)):
-        subject = owners(integral.problem.tables[channels[k].table].offsets)
-        means = [result.row_means[k] for result in posterior.results if result.row_means]
-        yield (posterior.shares[:, subject] * means).sum(axis=0)
-
-
 def _of_marker(
-    estimate: Estimate, shard: Cohort, found: Factors, marker: MarkerModel, slopes: Iterator[Floats]
+    estimate: Estimate, shard: Cohort, given: Factors, marker: MarkerModel
 ) -> dict[str, Any]:
-    """Takes the marker's channels from `slopes`, as likelihood/marker_rows.py lays them out."""
-    family, own = marker.family, marker.own_block.to_natural(estimate.parameters[marker.own])
+    family = marker.family
+    own = marker.own_block.to_natural(estimate.parameters[marker.own])
     measured = marker.measurements(shard)
-    points, y = measured.points, measured.values
-    fitted, pearson, side = np.zeros((3, len(y)))
+    points = measured.points
+    y = measured.observed
+    side = np.zeros(len(y))
+    if measured.lower is not None or measured.upper is not None:
+        y = np.clip(y, measured.lower, measured.upper)
+        side = 1.0 * (y == measured.upper) - (y == measured.lower)
+
     # Scaling further, to unit variance, would use the number of later visits. That depends on
     # survival, so the result would not be centred.
-    for predictor, chance in _predictors(estimate, found, marker, points):
-        mean, variance = family.moments(predictor, own)
-        fitted += chance * mean
-        pearson += chance * (y - mean) / np.sqrt(np.maximum(variance, 1e-300))
+    def averages(rows: Ints, eta: Floats, chances: Floats) -> Floats:
+        mean, variance = family.moments(eta, own)
+        values = y[rows, None] + np.zeros_like(eta)
+        if (unseen := side[rows] != 0).any():
+            beyond = side[rows][unseen, None]
+            values[unseen] = family.mean_beyond(values[unseen], beyond, eta[unseen], own)
+        pearson = np.divide(values - mean, np.sqrt(variance), out=0 * mean, where=variance > 0)
+        return np.array([(chances * v).sum(axis=1) for v in (mean, values - mean, pearson)])
 
-    # Where a row's slope is the very quantity wanted, the kernel has its exact posterior mean.
-    match family.name:
-        case "gaussian" if measured.lower is not None or measured.upper is not None:
-            y = np.clip(y, measured.lower, measured.upper)
-            side = 1.0 * (y == measured.upper) - (y == measured.lower)
-            pearson[side != 0] = side[side != 0] * next(slopes)
-        case "binomial":
-            fitted = y + (1 - 2 * y) * next(slopes)
-        case "poisson":
-            fitted = next(slopes)
-        case "ordinal":
-            next(slopes)
-        case "negative_binomial":
-            next(slopes), next(slopes)
+    found = np.empty((3, len(y)))
+    # Where all three are linear in the predictor, its mean is enough.
+    linear = family.is_linear & (side == 0)
+    rows = np.flatnonzero(linear)
+    at = points.of(rows)
+    centres, _ = class_moments(estimate.layout, estimate.parameters, given, marker.predictor, at)
+    found[:, rows] = averages(rows, centres.T, given.shares[:, at.subject].T)
+    others = np.flatnonzero(~linear)
+    for part in filter(len, batches(len(others), NODES_A_POINT)):
+        rows = others[part]
+        rule = marginals(estimate, given, marker.predictor, points.of(rows), _MOST_SHAPES).rule()
+        found[:, rows] = averages(rows, *rule)
     return {
         "subject": shard.position[points.subject],
         "time": points.time + shard.shift[points.subject],
         "observed": y,
         "at_limit": side != 0,
-        "fitted": fitted,
-        "residual": pearson * own[0] if family.is_continuous else y - fitted,
-        "pearson": pearson,
-    }
+    } | dict(zip(("fitted", "residual", "pearson"), found, strict=True))
 
 
 def _of_shard(shard: Cohort, estimate: Estimate) -> list[dict[str, Any]]:
-    integrand, accuracy = Integrand(estimate.layout, shard), accuracy_of(estimate)
-    integral = integrand.given_all(integrand.history(accuracy.rule))
-    posterior = integral.posterior(estimate.parameters, accuracy, ["factors", "row_means"])
-    require_finite(shard, posterior.log_integral)
-    found, slopes = Factors.of(posterior), _row_slopes(integral, posterior)
-    return [_of_marker(estimate, shard, found, each, slopes) for each in estimate.layout.markers]
+    given = factors(estimate, shard)
+    return [_of_marker(estimate, shard, given, marker) for marker in estimate.layout.markers]
 
 
 def markers(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jointsurv.analysis.panels import Panels, partial_integrals
 from jointsurv.analysis.posterior import accuracy_of, by_shard
-from jointsurv.arrays import Floats, Ints
+from jointsurv.arrays import Floats, Ints, batches
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.time_rule import ORDERS
 from jointsurv.errors import ModelError, refusal
@@ -32,8 +32,6 @@ _LEVELS = (
 )
 # Two levels that agree this well leave the finer one within a fraction of it.
 _AGREEMENT = 4e-5
-# The most subjects times horizons times parameter vectors to hold at once, in a thread.
-_MOST_AT_ONCE = 2**20
 # Horizons are reached in stages, which end at these multiples of the longest follow-up. Beyond the
 # last, survival is too steep in the random effects for the kernel's finest rule.
 _STAGES = (2, 8, 64)
@@ -115,11 +113,6 @@ def _in_stages(estimate: Estimate, known: Cohort, horizons: Floats, draws: Float
         found[rows] += (later[:, 1:] - later[:, :1]) / later[:, :1, -1:] * found[rows, -1:, -1:]
     found[unfinished(limits[-1])] = np.nan
     return found
-
-
-def batches(count: int, width: int) -> list[Ints]:
-    """Places among `count` subjects, few enough at a time to hold `width` forecasts of each."""
-    return np.array_split(np.arange(count), min(count, 1 + count * width // _MOST_AT_ONCE))
 
 
 def parameter_draws(estimate: Estimate, count: int, seed: int | None) -> Floats:

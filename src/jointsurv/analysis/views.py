@@ -41,14 +41,16 @@ def risks(estimate: Estimate, subject: Cohort, landmark: float, horizon: float) 
 
 
 def trajectory(
-    estimate: Estimate, subject: Cohort, marker: int, landmark: float, horizon: float, z: float
+    estimate: Estimate, subject: Cohort, marker: int, landmark: float, horizon: float, level: float
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A marker's values up to the horizon, and its forecast from the first of them on."""
     known = _known(subject, landmark, horizon)
     measured = estimate.layout.markers[marker].measurements(subject)
-    seen = pd.DataFrame({"time": measured.points.time + subject.shift[0], "value": measured.values})
+    seen = pd.DataFrame(
+        {"time": measured.points.time + subject.shift[0], "value": measured.observed}
+    )
     times = np.linspace(seen.time.to_numpy().min(initial=landmark), horizon, 120)
-    found = forecasts.forecasts(estimate, known, times[None] - subject.shift[0], z)[0, marker]
+    found = forecasts.forecasts(estimate, known, times[None] - subject.shift[0], level)[0, marker]
     forecast = pd.DataFrame(found, columns=list(forecasts.COLUMNS)).assign(time=times)
     return seen[seen.time <= horizon], forecast
 

@@ -9,8 +9,9 @@ import numpy as np
 from jointsurv.arrays import Floats, Ints
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.applied import Applied
-from jointsurv.design.atoms import BaselineFunction, level_codes
+from jointsurv.design.atoms import BaselineFunction
 from jointsurv.design.encoding import CauseEncoding, Column, Columns, Encoding, MarkerEncoding
+from jointsurv.design.ordinal_levels import level_scores, placed
 from jointsurv.design.parameters import Coefficients, Parameters
 from jointsurv.design.points import Pieces, Points
 from jointsurv.design.predictor import Predictor, Term, expressions_in
@@ -37,7 +38,8 @@ class Measurements:
     """A marker's values in a cohort, with limits of infinity where there are none."""
 
     points: Points
-    values: Floats
+    values: Floats  # For an ordinal marker, places among its levels.
+    observed: Floats  # On the marker's own scale.
     lower: Floats | None
     upper: Floats | None
 
@@ -56,18 +58,17 @@ class MarkerModel:
 
     def measurements(self, cohort: Cohort) -> Measurements:
         points, visits = Points.of_visits(cohort, self.name), cohort.visits
-        values = visits.measured[self.name][points.visits]
+        values = observed = visits.measured[self.name][points.visits]
         if self.levels:
-            declared = cohort.levels.get(self.name)
-            labels = np.array(declared, dtype=object)[values.astype(int)] if declared else values
-            values = level_codes(labels, self.levels).astype(float)
-            problem = f"The marker '{self.name}' has a level other than {listing(self.levels)}"
-            points.refuse(values < 0, problem)
+            values, observed = placed(values, cohort.levels.get(self.name), self.levels)
+            ends = f"{self.levels[0]} to {self.levels[-1]}"
+            problem = f"The marker '{self.name}' is far from its fitted levels, {ends},"
+            points.refuse(np.isnan(values), problem)
         lower, upper = (
             np.nan_to_num(side[self.name][points.visits], nan=none) if self.name in side else None
             for side, none in ((visits.lower, -np.inf), (visits.upper, np.inf))
         )
-        return Measurements(points, values, lower, upper)
+        return Measurements(points, values, observed, lower, upper)
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class Layout:
         predictor = trajectory + tuple(Term((atom,)) for atom in columns.offsets)
         return MarkerModel(
             marker.name,
-            marker.family,
+            replace(marker.family, scores=level_scores(encoding.levels)),
             encoding.levels,
             columns,
             where,

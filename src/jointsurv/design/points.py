@@ -61,6 +61,10 @@ class Points:
     def __len__(self) -> int:
         return len(self.subject)
 
+    def of(self, rows: Ints) -> "Points":
+        visits = None if self.visits is None else self.visits[rows]
+        return Points(self.cohort, self.subject[rows], self.elapsed[rows], self.time[rows], visits)
+
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._known:
             self._known[key] = compute()

@@ -140,18 +140,19 @@ class Predictions(Estimates):
     ) -> pd.DataFrame:
         """Each marker's expected value at each time, given what is known at the landmark.
 
-        Values are on the scale of the formula's response, at an offset of zero; an ordinal
-        marker's levels count from 0. `lower` and `upper` bound the subject's true `mean`, and for a
-        Gaussian marker `observed_lower` and `observed_upper` bound a new measurement. `link_mean`
-        and `link_sd` describe the trajectory on the link scale. Times may precede the landmark.
+        Values are on the scale of the formula's response, at an offset of zero. An ordinal marker's
+        levels count from 0 if they are not numbers. `lower` and `upper` bound the subject's true
+        `mean`, and `observed_lower` and `observed_upper` bound a new measurement. `link_mean` and
+        `link_sd` describe the trajectory on the link scale. Times may precede the landmark.
         """
-        estimate, z = self._usable("predictions"), critical_value(level)
+        estimate = self._usable("predictions")
+        critical_value(level)
         if not estimate.layout.markers:
             raise ModelError("This model has no markers.")
         with using_threads(self.threads):
             known = histories.history(self.model, visits, subjects, landmark)
             grid = landmarks.time_grid(known, times, after)
-            found = forecasts.forecasts(estimate, known, grid - known.shift[:, None], z)
+            found = forecasts.forecasts(estimate, known, grid - known.shift[:, None], level)
         names = [marker.name for marker in estimate.layout.markers]
         return _tidy(known, grid, "marker", names, np.swapaxes(found, 1, 2), forecasts.COLUMNS)
 

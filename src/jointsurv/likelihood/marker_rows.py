@@ -129,16 +129,20 @@ def _gap_terms(own: Numbers) -> Numbers:
 
 
 def _ordinal(rows: _Rows) -> Remainder | None:
-    """expit(a) - expit(b) is expit(a) expit(-b) (1 - exp(b - a)): a row for each threshold."""
-    own, level = rows.marker.own, rows.y.astype(np.int64)
+    """expit(a) - expit(b) is expit(a) expit(-b) (1 - exp(b - a)): a row for each threshold.
+
+    A value between two levels has one threshold on both sides, which gives the density there.
+    """
+    own, level = rows.marker.own, rows.y
     count = own.stop - own.start
     visit, side = np.nonzero(np.column_stack([level < count, level > 0]))
-    thresholds = -np.eye(count)[:, level[visit] - side]
+    thresholds = -np.eye(count)[:, (level[visit] - side / 2).astype(np.int64)]
     columns = np.vstack([rows.columns[:, visit], thresholds]) * (1 - 2 * side)
     slots = [*rows.slots, *([Term((), place)] for place in range(own.start, own.stop))]
     rows.add_channel("softplus", columns, slots, rows.subject[visit])
-    inner = (level > 0) & (level < count)
-    return rows.remainder(_gap_terms, level[inner] - 1, count - 1, inner) if count > 1 else None
+    inner = (level > 0) & (level < count) & (level % 1 == 0)
+    kinds = level[inner].astype(np.int64) - 1
+    return rows.remainder(_gap_terms, kinds, count - 1, inner) if count > 1 else None
 
 
 _FAMILIES: dict[str, Callable[[_Rows], Remainder | None]] = {

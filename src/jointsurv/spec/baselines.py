@@ -156,6 +156,8 @@ class Spline(Baseline):
         return ["log_rate", *(f"spline[{j}]" for j in range(1, len(self.knots)))]
 
     def functions(self, elapsed: Floats) -> list[Floats]:
+        if not self.knots:
+            return []
         functions = list(natural_spline(self.knots)(np.maximum(elapsed, self._turn)).T[1:])
         if self._turn:
             functions[-1] += np.minimum(elapsed - self._turn, 0) / (self.knots[-1] - self.knots[0])

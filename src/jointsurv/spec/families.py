@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import betainc, expit, gammaincc, log_ndtr, logit, ndtr
 
 from jointsurv.arrays import Floats, Mask
 from jointsurv.errors import ModelError
@@ -25,8 +25,11 @@ class Family:
     has_intercept: ClassVar[bool] = True
     has_levels: ClassVar[bool] = False  # Whether values are coded as 0, 1, ... by their levels.
     is_continuous: ClassVar[bool] = False
+    is_discrete: ClassVar[bool] = False  # Whether every measurement is a whole number.
+    is_linear: ClassVar[bool] = False  # Whether the mean is eta, and the variance free of it.
     lower: str | None = None
     upper: str | None = None
+    scores: tuple[float, ...] = ()  # The numbers that its levels stand for.
 
     def supports(self, y: Floats) -> Mask:
         return np.isfinite(y)
@@ -44,7 +47,18 @@ class Family:
         return np.empty(0)
 
     def moments(self, eta: Floats, own: Floats) -> tuple[Floats, Floats]:
-        """A measurement's mean and variance, before any detection limit."""
+        """A measurement's mean, which rises with eta, and variance, before any detection limit.
+
+        Forecasts and residuals need only this and `cdf`.
+        """
+        raise NotImplementedError
+
+    def cdf(self, y: Floats, eta: Floats, own: Floats) -> Floats:
+        """The chance of a measurement of at most y, which may be any number."""
+        raise NotImplementedError
+
+    def mean_beyond(self, limit: Floats, side: Floats, eta: Floats, own: Floats) -> Floats:
+        """With detection limits: the mean of a measurement above (1) or below (-1) one."""
         raise NotImplementedError
 
     def draw(self, rng: np.random.Generator, eta: Floats, own: Floats) -> Floats:
@@ -54,6 +68,7 @@ class Family:
 class Gaussian(Family):
     name = "gaussian"
     is_continuous = True
+    is_linear = True
 
     def block(self, n_levels: int) -> Block:
         return Reciprocal(["sigma"])
@@ -64,6 +79,14 @@ class Gaussian(Family):
     def moments(self, eta: Floats, own: Floats) -> tuple[Floats, Floats]:
         return eta, np.full_like(eta, own[0] ** 2)
 
+    def cdf(self, y: Floats, eta: Floats, own: Floats) -> Floats:
+        return np.asarray(ndtr((y - eta) / own[0]))
+
+    def mean_beyond(self, limit: Floats, side: Floats, eta: Floats, own: Floats) -> Floats:
+        inside = side * (eta - limit) / own[0]
+        mills = np.exp(-(inside**2) / 2 - log_ndtr(inside)) / np.sqrt(2 * np.pi)
+        return np.asarray(eta + side * own[0] * mills)
+
     def draw(self, rng: np.random.Generator, eta: Floats, own: Floats) -> Floats:
         return rng.normal(eta, own[0])
 
@@ -71,6 +94,7 @@ class Gaussian(Family):
 class Binomial(Family):
     name = "binomial"
     support = "0 or 1"
+    is_discrete = True
 
     def supports(self, y: Floats) -> Mask:
         return np.asarray((y == 0) | (y == 1))
@@ -81,6 +105,9 @@ class Binomial(Family):
     def moments(self, eta: Floats, own: Floats) -> tuple[Floats, Floats]:
         return expit(eta), expit(eta) * expit(-eta)
 
+    def cdf(self, y: Floats, eta: Floats, own: Floats) -> Floats:
+        return np.where(y >= 1, 1.0, (y >= 0) * expit(-eta))
+
     def draw(self, rng: np.random.Generator, eta: Floats, own: Floats) -> Floats:
         return (rng.random(eta.shape) < expit(eta)).astype(float)
 
@@ -88,6 +115,7 @@ class Binomial(Family):
 class Poisson(Family):
     name = "poisson"
     support = "a whole number, 0 or more"
+    is_discrete = True
 
     def supports(self, y: Floats) -> Mask:
         return np.asarray((y >= 0) & (y == np.round(y)))
@@ -97,6 +125,9 @@ class Poisson(Family):
 
     def moments(self, eta: Floats, own: Floats) -> tuple[Floats, Floats]:
         return np.exp(eta), np.exp(eta)
+
+    def cdf(self, y: Floats, eta: Floats, own: Floats) -> Floats:
+        return np.where(y >= 0, gammaincc(np.floor(np.abs(y)) + 1, np.exp(eta)), 0.0)
 
     def draw(self, rng: np.random.Generator, eta: Floats, own: Floats) -> Floats:
         return rng.poisson(np.exp(eta)).astype(float)
@@ -116,6 +147,10 @@ class NegativeBinomial(Poisson):
     def moments(self, eta: Floats, own: Floats) -> tuple[Floats, Floats]:
         return np.exp(eta), np.exp(eta) + np.exp(2 * eta) / own[0]
 
+    def cdf(self, y: Floats, eta: Floats, own: Floats) -> Floats:
+        share = expit(np.log(own[0]) - eta)
+        return np.where(y >= 0, betainc(own[0], np.floor(np.abs(y)) + 1, share), 0.0)
+
     def draw(self, rng: np.random.Generator, eta: Floats, own: Floats) -> Floats:
         return np.asarray(rng.poisson(rng.gamma(own[0], np.exp(eta) / own[0])), dtype=float)
 
@@ -127,6 +162,7 @@ class Ordinal(Family):
     support = "a whole number or an ordered category"
     has_intercept = False
     has_levels = True
+    is_discrete = True
 
     def supports(self, y: Floats) -> Mask:
         return np.asarray(y == np.round(y))
@@ -138,9 +174,21 @@ class Ordinal(Family):
         return np.asarray(logit(np.cumsum(shares)[:-1]))
 
     def moments(self, eta: Floats, own: Floats) -> tuple[Floats, Floats]:
-        above = expit(eta[..., None] - own)
-        mean = above.sum(axis=-1)
-        return mean, above @ (2 * np.arange(len(own)) + 1) - mean**2
+        # Counted from the lowest score, so that large scores do not cancel in the variance.
+        scores = np.array(self.scores) - self.scores[0]
+        odds = np.exp(-np.clip(eta, -500, 500))
+        mean, square = np.zeros((2, *eta.shape))
+        for threshold, step, square_step in zip(
+            own, np.diff(scores), np.diff(scores**2), strict=True
+        ):
+            above = 1 / (1 + np.exp(threshold) * odds)
+            mean += step * above
+            square += square_step * above
+        return self.scores[0] + mean, np.maximum(square - mean**2, 0)
+
+    def cdf(self, y: Floats, eta: Floats, own: Floats) -> Floats:
+        thresholds = np.concatenate([[-np.inf], own, [np.inf]])
+        return np.asarray(expit(thresholds[np.searchsorted(self.scores, y, "right")] - eta))
 
     def draw(self, rng: np.random.Generator, eta: Floats, own: Floats) -> Floats:
         return np.searchsorted(own, rng.logistic(eta)).astype(float)
