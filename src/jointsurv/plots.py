@@ -14,14 +14,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jointsurv.analysis import views
-from jointsurv.analysis.histories import history
-from jointsurv.analysis.incidence import population
 from jointsurv.data.cohort import Cohort
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit import Fit
-from jointsurv.report import checks, curves
+from jointsurv.prediction.histories import history
+from jointsurv.prediction.incidence import population
+from jointsurv.report import checks, curves, views
 from jointsurv.report import forest as forests
 from jointsurv.report.canvas import axes, clock_name
 from jointsurv.threads import using_threads

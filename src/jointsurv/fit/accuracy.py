@@ -6,12 +6,13 @@ from typing import Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jointsurv.analysis import landmarks, validation
-from jointsurv.analysis.folds import Folds
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit.predictions import Predictions, require_count
+from jointsurv.prediction import landmarks
 from jointsurv.threads import using_threads
+from jointsurv.validation import windows as validation
+from jointsurv.validation.folds import Folds
 
 
 class Accuracy(Predictions):

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jointsurv.analysis import entry, residuals, risk_sets
-from jointsurv.analysis.baseline_hazards import baseline_hazards
-from jointsurv.analysis.flags import flags
-from jointsurv.analysis.incidence_check import incidence_check
-from jointsurv.analysis.landmarks import sorted_times
-from jointsurv.analysis.origins import sensitivity
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
+from jointsurv.diagnostics import entry, residuals, risk_sets
+from jointsurv.diagnostics.flags import flags
+from jointsurv.diagnostics.incidence_check import incidence_check
+from jointsurv.diagnostics.origins import sensitivity
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit.predictions import Predictions, require_count
 from jointsurv.io.files import PathLike, replacing
+from jointsurv.prediction.baseline_hazards import baseline_hazards
+from jointsurv.prediction.landmarks import sorted_times
 from jointsurv.report import page
 from jointsurv.report.chapters import chapters
 from jointsurv.threads import using_threads

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jointsurv.analysis import forecasts, histories, incidence, landmarks, posterior, risk
-from jointsurv.analysis.landmarks import Landmark
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit.base import Estimates
+from jointsurv.prediction import forecasts, histories, incidence, landmarks, posterior, risk
+from jointsurv.prediction.landmarks import Landmark
 from jointsurv.threads import using_threads
 
 

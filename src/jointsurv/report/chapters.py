@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis import entry, residuals, risk_sets, views
-from jointsurv.analysis.baseline_hazards import baseline_hazards
-from jointsurv.analysis.incidence_check import incidence_check
 from jointsurv.data.cohort import Cohort
+from jointsurv.diagnostics import entry, residuals, risk_sets
+from jointsurv.diagnostics.incidence_check import incidence_check
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import critical_value
-from jointsurv.report import checks, curves, forest
+from jointsurv.prediction.baseline_hazards import baseline_hazards
+from jointsurv.report import checks, curves, forest, views
 from jointsurv.report.canvas import clock_name
 from jointsurv.report.page import Chapter, Figure
 from jointsurv.report.summary import Section

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis.censoring import quantile_groups
-from jointsurv.analysis.views import MOST_LEVELS
 from jointsurv.arrays import Floats, Ints, group_sums
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
 from jointsurv.report.canvas import GREY, cause_name, guide, headroom, labelled, text
+from jointsurv.report.views import MOST_LEVELS
 from jointsurv.spec.model import label
+from jointsurv.validation.censoring import quantile_groups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from jointsurv.analysis.validation import predicted_risks
 from jointsurv.arrays import Floats, Ints
 from jointsurv.data.assembly import DataOptions
 from jointsurv.data.census import take_census
@@ -11,6 +10,7 @@ from jointsurv.data.shards import split
 from jointsurv.errors import DataError, ModelError, counted
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.fitting import FitOptions, estimate
+from jointsurv.validation.windows import predicted_risks
 
 
 def deal(cohort: Cohort, count: int, seed: int | None) -> Ints:

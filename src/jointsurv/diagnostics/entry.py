@@ -3,21 +3,21 @@
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis.censoring import quantile_groups
-from jointsurv.analysis.exposure import cumulative_hazards, cut_nodes
-from jointsurv.analysis.posterior import (
+from jointsurv.arrays import Floats, group_sums
+from jointsurv.data.cohort import Cohort
+from jointsurv.design.cuts import Cuts
+from jointsurv.diagnostics.exposure import cumulative_hazards, cut_nodes
+from jointsurv.diagnostics.residuals import by_subject
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.likelihood.integrand import Integrand
+from jointsurv.prediction.posterior import (
     accuracy_of,
     by_shard,
     factors,
     random_effects,
     require_finite,
 )
-from jointsurv.analysis.residuals import by_subject
-from jointsurv.arrays import Floats, group_sums
-from jointsurv.data.cohort import Cohort
-from jointsurv.design.cuts import Cuts
-from jointsurv.estimation.estimate import Estimate
-from jointsurv.likelihood.integrand import Integrand
+from jointsurv.validation.censoring import quantile_groups
 
 DISTRIBUTIONS = ("source", "entrants", "posterior")
 

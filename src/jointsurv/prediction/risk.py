@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointsurv.analysis.panels import Panels, partial_integrals
-from jointsurv.analysis.posterior import accuracy_of, by_shard
 from jointsurv.arrays import Floats, Ints, batches
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.time_rule import ORDERS
@@ -15,6 +13,8 @@ from jointsurv.estimation.estimate import Estimate
 from jointsurv.kernel import MAX_NODES
 from jointsurv.likelihood.backend import Accuracy
 from jointsurv.likelihood.integrand import Integrand
+from jointsurv.prediction.panels import Panels, partial_integrals
+from jointsurv.prediction.posterior import accuracy_of, by_shard
 
 
 class _Level(NamedTuple):

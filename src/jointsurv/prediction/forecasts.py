@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.special import ndtri
 
-from jointsurv.analysis.marginals import NODES_A_POINT, SPACING, Marginals, crossing, marginals
-from jointsurv.analysis.posterior import Factors, by_shard, factors
 from jointsurv.arrays import Floats, Ints, batches
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.layout import MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.prediction.marginals import NODES_A_POINT, SPACING, Marginals, crossing, marginals
+from jointsurv.prediction.posterior import Factors, by_shard, factors
 from jointsurv.spec import expressions
 from jointsurv.spec.families import Family
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis import entry, risk_sets
 from jointsurv.data.cohort import CENSORED, Cohort
+from jointsurv.diagnostics import entry, risk_sets
 from jointsurv.errors import counted
 from jointsurv.estimation.estimate import Estimate
 

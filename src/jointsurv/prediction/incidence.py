@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis.histories import model_columns, no_visits
-from jointsurv.analysis.landmarks import known_at
-from jointsurv.analysis.risk import risks
 from jointsurv.arrays import Floats, batches
 from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
@@ -18,6 +15,9 @@ from jointsurv.data.columns import Columns
 from jointsurv.data.tables import Table, Values, comparable
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.prediction.histories import model_columns, no_visits
+from jointsurv.prediction.landmarks import known_at
+from jointsurv.prediction.risk import risks
 from jointsurv.spec import expressions
 from jointsurv.spec.model import Specification
 

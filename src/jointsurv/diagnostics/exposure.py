@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from jointsurv.analysis.posterior import accuracy_of
 from jointsurv.arrays import Floats, Mask, group_sums
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.design.cuts import Cuts
@@ -12,6 +11,7 @@ from jointsurv.design.predictor import find_cuts
 from jointsurv.design.time_rule import Nodes, TimeRule
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.likelihood.integrand import Integral, Integrand
+from jointsurv.prediction.posterior import accuracy_of
 
 
 def cut_nodes(

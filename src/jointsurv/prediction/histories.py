@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis.landmarks import Landmark, known_at
 from jointsurv.arrays import Floats, Ints, Mask
 from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.columns import Columns
 from jointsurv.data.tables import Table, unknown_column
 from jointsurv.errors import DataError, ModelError, refusal
+from jointsurv.prediction.landmarks import Landmark, known_at
 from jointsurv.spec import expressions
 from jointsurv.spec.model import Specification
 

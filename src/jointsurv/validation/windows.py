@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis import landmarks, measures
-from jointsurv.analysis.censoring import Censoring, entry_groups, quantile_groups
-from jointsurv.analysis.risk import risks
 from jointsurv.arrays import Floats, Ints, Mask, group_sums
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.errors import DataError
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.prediction import landmarks
+from jointsurv.prediction.risk import risks
+from jointsurv.validation import measures
+from jointsurv.validation.censoring import Censoring, entry_groups, quantile_groups
 
 # Takes subjects cut at a landmark, and horizons. Returns risks: subjects by horizons by causes.
 Predict = Callable[[Cohort, Floats], Floats]

@@ -5,9 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis.exposure import cumulative_hazards, knowing_markers, survived
-from jointsurv.analysis.marginals import NODES_A_POINT, marginals
-from jointsurv.analysis.posterior import (
+from jointsurv.arrays import Floats, Ints, batches
+from jointsurv.data.cohort import CENSORED, Cohort
+from jointsurv.data.shards import split
+from jointsurv.design.layout import MarkerModel
+from jointsurv.diagnostics.exposure import cumulative_hazards, knowing_markers, survived
+from jointsurv.diagnostics.risk_sets import nelson_aalen
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.likelihood.integrand import Integrand
+from jointsurv.prediction.marginals import NODES_A_POINT, marginals
+from jointsurv.prediction.posterior import (
     Factors,
     accuracy_of,
     by_shard,
@@ -15,13 +22,6 @@ from jointsurv.analysis.posterior import (
     factors,
     require_finite,
 )
-from jointsurv.analysis.risk_sets import nelson_aalen
-from jointsurv.arrays import Floats, Ints, batches
-from jointsurv.data.cohort import CENSORED, Cohort
-from jointsurv.data.shards import split
-from jointsurv.design.layout import MarkerModel
-from jointsurv.estimation.estimate import Estimate
-from jointsurv.likelihood.integrand import Integrand
 
 # With more measurements than this, a subject's posterior is narrow, and its shape hardly matters.
 _MOST_SHAPES = 32

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis import forecasts, landmarks, risk
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.points import Points
 from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.prediction import forecasts, landmarks, risk
 from jointsurv.spec.model import Specification
 
 MOST_LEVELS = 30  # Of a factor that a plot groups subjects by.

@@ -15,12 +15,12 @@ from scipy.optimize.elementwise import find_root
 from scipy.special import roots_hermitenorm, sici
 
 from jointsurv import kernel
-from jointsurv.analysis.posterior import Factors, accuracy_of, class_moments
 from jointsurv.arrays import Floats, Ints
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.likelihood.integrand import Integral, Integrand
+from jointsurv.prediction.posterior import Factors, accuracy_of, class_moments
 
 # Lengths here are in posterior standard deviations from the posterior mean.
 SPACING = 0.25
@@ -135,7 +135,7 @@ class Marginals:
         return grid, masses / masses.sum(axis=2, keepdims=True)
 
     def rule(self, halvings: int = 0) -> tuple[Floats, Floats]:
-        """Points by nodes: the predictor's values, SPACING / 2^halvings apart, and their chances."""
+        """Points by nodes: the predictor's values, SPACING / 2^halvings apart, and their masses."""
         grid, masses = self._masses(halvings) if self.sds.any() else (np.zeros(1), np.ones(1))
         values = self.centres[..., None] + self.sds[..., None] * grid
         return np.hstack([*values]), np.hstack([*(self.shares[..., None] * masses)])

@@ -9,8 +9,8 @@ import pytest
 from support import case, coin_and_normal, fitted, pbc, simulated
 
 import jointsurv as js
-from jointsurv.analysis import folds, measures
-from jointsurv.analysis.validation import Outcomes
+from jointsurv.validation import folds, measures
+from jointsurv.validation.windows import Outcomes
 
 NUMBERS = ["estimate", "std_error", "lower", "upper"]
 

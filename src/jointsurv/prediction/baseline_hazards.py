@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from jointsurv.analysis.risk_sets import even_times
 from jointsurv.arrays import Floats, jacobian
+from jointsurv.diagnostics.risk_sets import even_times
 from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
 

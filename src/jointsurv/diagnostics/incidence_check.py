@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from jointsurv.analysis import risk_sets
-from jointsurv.analysis.exposure import cut_nodes, knowing_markers, survived
-from jointsurv.analysis.panels import partial_integrals
-from jointsurv.analysis.posterior import accuracy_of, require_finite
 from jointsurv.arrays import Floats, group_sums
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import split
 from jointsurv.design.cuts import Cuts
+from jointsurv.diagnostics import risk_sets
+from jointsurv.diagnostics.exposure import cut_nodes, knowing_markers, survived
 from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.likelihood.integrand import Integrand
+from jointsurv.prediction.panels import partial_integrals
+from jointsurv.prediction.posterior import accuracy_of, require_finite
 
 # Hazards are averaged over the risk set in cells of time, of which there are at least this many.
 _CELLS = 40
