@@ -78,3 +78,12 @@ def test_panels_integrate_a_polynomial_with_jumps(power):
 def test_wrong_shapes_and_offsets_are_refused(call):
     with pytest.raises(ValueError, match=r"."):
         call()
+
+
+@pytest.mark.parametrize(("variants", "subjects"), [(0, 3), (1, 1), (7, 2048), (9, 4100)])
+def test_tallies_are_sums_by_call(variants, subjects):
+    rng = np.random.default_rng(0)
+    calls = rng.choice(np.array([0, 1, 2, -9, -127], np.int8), (variants, subjects))
+    rows = rng.standard_normal((subjects, 5))
+    expected = np.stack([(calls == 0), (calls == 1), (calls == 2), (calls < 0)], axis=1) @ rows
+    np.testing.assert_allclose(_marshal.tally_calls(calls, rows), expected, atol=1e-10)

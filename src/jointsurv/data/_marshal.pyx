@@ -1,10 +1,11 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
-"""Ragged visits and time ranges into the flat arrays that the kernel reads."""
+"""Loops over rows: ragged visits and time ranges into flat arrays, and genotypes into tallies."""
 
 import numpy as np
 
 from libc.math cimport ceil, fmax, fmin, pow, sqrt
-from libc.stdint cimport int64_t
+from libc.stdint cimport int8_t, int64_t, uint8_t
+from libc.string cimport memset
 
 
 cdef check_subjects(const int64_t[::1] subject, Py_ssize_t count):
@@ -226,3 +227,63 @@ def fill_panels(
                 times[offsets[p] + k] = slope * u
                 weights[offsets[p] + k] = slope * power * width * unit_weights[n, k]
     return offsets_array, times_array, weights_array
+
+
+cdef enum:
+    TILE = 2048  # Subjects whose rows stay in cache from one variant to the next.
+
+
+cdef extern from *:
+    ctypedef double* unaliased "double* __restrict"
+
+
+cdef inline void add_row(unaliased total, unaliased row, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(size):
+        total[j] += row[j]
+
+
+cdef void tally_four(
+    const int8_t[:, ::1] calls,
+    const double[:, ::1] rows,
+    Py_ssize_t first,
+    Py_ssize_t last,
+    double[:, ::1] by_pattern,
+) noexcept nogil:
+    """Add a tile of subjects' rows to the totals for their patterns of up to four calls."""
+    cdef uint8_t patterns[TILE]
+    cdef const uint8_t* own
+    cdef Py_ssize_t k, i
+    memset(patterns, 0, TILE)
+    for k in range(calls.shape[0] - 1, -1, -1):
+        own = <const uint8_t*>&calls[k, first]
+        for i in range(last - first):
+            patterns[i] = 4 * patterns[i] + (own[i] if own[i] < 3 else 3)
+    for i in range(last - first):
+        add_row(&by_pattern[patterns[i], 0], <double*>&rows[first + i, 0], rows.shape[1])
+
+
+def tally_calls(const int8_t[:, ::1] calls, const double[:, ::1] rows):
+    """Sum the subjects' rows by each variant's call: 0, 1, 2, or anything else for missing.
+
+    `calls` is variants by subjects. Returns variants by calls by the rows' columns. Four variants
+    share each addition, as rows are first summed by the 256 patterns of their calls.
+    """
+    cdef Py_ssize_t variants = calls.shape[0], subjects = calls.shape[1], size = rows.shape[1]
+    if rows.shape[0] != subjects or not size:
+        raise ValueError("there must be a row for each subject")
+    tallies_array = np.zeros((variants, 4, size))
+    cdef double[:, :, ::1] tallies = tallies_array
+    cdef double[:, :, ::1] by_pattern = np.zeros(((variants + 3) // 4, 256, size))
+    cdef Py_ssize_t tile, first, last, four, k, pattern, call
+    with nogil:
+        for tile in range((subjects + TILE - 1) // TILE):
+            first = tile * TILE
+            last = min(first + TILE, subjects)
+            for four in range(by_pattern.shape[0]):
+                tally_four(calls[4 * four : 4 * four + 4], rows, first, last, by_pattern[four])
+        for k in range(variants):
+            for pattern in range(256):
+                call = (pattern >> 2 * (k % 4)) & 3
+                add_row(&tallies[k, call, 0], &by_pattern[k // 4, pattern, 0], size)
+    return tallies_array
