@@ -143,7 +143,7 @@ def resigned(content):
         (lambda text: "", "damaged"),
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: "[1]", "not a stored"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3.*upgrade"),
         (lambda text: text.replace('"loglik": -', '"loglik": '), "checksum"),
         (lambda text: text.replace('"sha256"', '"md5"'), "lacks 'sha256'"),
     ],

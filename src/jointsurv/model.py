@@ -92,6 +92,7 @@ class JointModel(Specification):
         visits: Any,
         subjects: Any = None,
         *,
+        estimator: str = "auto",
         threads: int | None = None,
         backend: str = "native",
         tolerance: float = 1e-5,
@@ -108,20 +109,23 @@ class JointModel(Specification):
         checkpoint: PathLike | None = None,
         progress: bool | None = None,
     ) -> Fit:
-        """Fit by maximum likelihood. If that fails, warns and returns a fit marked as such.
+        """Fit the model. If that fails, warns and returns a fit marked as such.
 
         Args:
             visits: A pandas, polars, Arrow or Dask table with one row a visit. Without `subjects`,
                 it also holds their columns. None for a model with no markers. Dask tables are
                 fitted on the current client's workers, and the fit then holds no data.
             subjects: One row a subject, or (start, stop] rows where covariates change.
+            estimator: `"likelihood"` for the maximum, `"guarded"` for estimates whose hazards are
+                learnt from time at risk alone, or `"auto"` for the maximum unless the entry check
+                fails.
             threads: By default, one for each available core. Results do not depend on it.
             backend: `"native"`, or `"reference"` for the slow NumPy version.
             tolerance: The error allowed in a subject's log contribution, to begin with.
             weights: A column of sampling weights.
-            cluster: A column that groups subjects who may be correlated.
+            cluster: A column that groups subjects who may be correlated, into 10 or more groups.
             se: `"model"` for the observed information, or `"robust"` for the sandwich, which is
-                the default with weights or clusters.
+                the default with weights or clusters. Guarded estimates always have a sandwich.
             drop: What to leave out, and count, in place of refusing it: any of
                 `"missing_covariates"`, `"missing_times"`, `"exit_not_after_entry"`,
                 `"entry_before_origin"`, `"visits_after_exit"` and `"unknown_ids"`.
@@ -141,6 +145,7 @@ class JointModel(Specification):
             drop=drop,
             allow_early_visits=allow_early_visits,
             start=start,
+            estimator=estimator,
             backend=backend,
             tolerance=tolerance,
             fixed=fixed,

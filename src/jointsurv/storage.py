@@ -6,7 +6,7 @@ import sys
 import types
 import typing
 from collections.abc import Iterator
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, astuple, fields, is_dataclass
 from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
@@ -14,20 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from jointsurv.data.census import Census
 from jointsurv.data.options import DataOptions
 from jointsurv.design.atoms import Atom
 from jointsurv.design.encoding import Encoding
 from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import nested
 from jointsurv.errors import DataError, ModelError
-from jointsurv.estimation.estimate import Estimate, Optimisation
-from jointsurv.files import PathLike, replacing
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.io.files import PathLike, replacing
 from jointsurv.spec import expressions
 from jointsurv.spec.model import Specification
 
 FORMAT = "jointsurv fit"
-VERSION = 1
+VERSION = 2
 _ARRAYS = ("parameters", "covariance", "inverse_information")
 _READING = {"cluster": str | None, "drop": tuple[str, ...], "allow_early_visits": bool}
 _MALFORMED = (
@@ -39,7 +38,8 @@ _MALFORMED = (
     RecursionError,
     StopIteration,
 )
-_PLAIN = ("loglik", "n_free", "se", "weights", "n_clusters", "failure", "boundary")
+_PLAIN = ("estimator", "n_free", "se", "weights", "n_clusters", "cluster_df", "failure", "boundary")
+_RECORDS = ("optimisation", "settings", "entry_check", "census")
 
 
 def _digest(content: Any) -> str:
@@ -54,10 +54,10 @@ def save(estimate: Estimate, path: PathLike, reading: DataOptions | None = None)
         "reading": {name: getattr(reading, name) for name in _READING},
         "params": nested(layout.parameters.series(estimate.natural)),
         "std_errors": nested(layout.parameters.series(estimate.std_errors)),
+        "loglik": None if np.isnan(estimate.loglik) else estimate.loglik,
         **{name: getattr(estimate, name) for name in _PLAIN},
         "held": sorted([int(place), value] for place, value in estimate.held.items()),
-        "optimisation": asdict(estimate.optimisation),
-        "census": asdict(estimate.census),
+        **{name: (record := getattr(estimate, name)) and asdict(record) for name in _RECORDS},
         "encoding": asdict(layout.encoding),
         **{name: getattr(estimate, name).tolist() for name in _ARRAYS},
     }
@@ -129,19 +129,36 @@ def _estimate(content: dict[str, Any], model: type[Specification]) -> Estimate:
         raise ValueError("it holds numbers that are not finite")
     estimate = Estimate(
         layout=layout,
-        census=_typed(Census, content["census"]),
+        loglik=np.nan if content["loglik"] is None else _typed(float, content["loglik"]),
         held={range(size)[place]: _typed(float, value) for place, value in content["held"]},
-        optimisation=_typed(Optimisation, content["optimisation"]),
         **arrays,
-        **{name: _typed(hints[name], content[name]) for name in _PLAIN},
+        **{name: _typed(hints[name], content[name]) for name in (*_PLAIN, *_RECORDS)},
     )
     if estimate.census.values.keys() != {marker.name for marker in layout.markers}:
         raise ValueError("its counts do not match its model")
+    if estimate.estimator not in ("likelihood", "guarded"):
+        raise ValueError("its estimator is unknown")
+    if (check := estimate.entry_check) and {
+        len(part) for side in (check.maximum, check.guarded) for part in astuple(side)
+    } != {size}:
+        raise ValueError("its entry check does not match its model")
     # This also catches an encoding that has come to mean something else.
     stated = np.array([content["params"][part][term] for part, term in layout.parameters.names])
     if not np.allclose(stated, estimate.natural, rtol=1e-6, atol=1e-9):
         raise ValueError("its named parameters do not match its parameter vector")
     return estimate
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Every fit of that format is a maximum, with normal intervals."""
+    settings = {
+        "estimator": "likelihood",
+        "backend": "native",
+        "tolerance": content["optimisation"]["tolerance"],
+        "max_steps": 100,
+    }
+    added = {"estimator": "likelihood", "cluster_df": None, "entry_check": None}
+    return content | added | {"settings": settings}
 
 
 def restore(path: PathLike, model: type[Specification]) -> tuple[Estimate, DataOptions]:
@@ -152,15 +169,16 @@ def restore(path: PathLike, model: type[Specification]) -> tuple[Estimate, DataO
         raise DataError(f"'{path}' is damaged, or is not a stored fit: {error}") from None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise DataError(f"'{path}' is not a stored jointsurv fit.")
-    if stored.get("version") != VERSION:
+    if stored.get("version") not in (1, VERSION):
         raise DataError(
             f"'{path}' has format version {stored.get('version')!r:.40}, and this jointsurv reads "
-            f"version {VERSION}. If the file is newer, upgrade jointsurv."
+            f"versions up to {VERSION}. If the file is newer, upgrade jointsurv."
         )
     try:
         if stored["sha256"] != _digest(stored["fit"]):
             raise ValueError("its contents do not match their checksum")
-        estimate, given = _estimate(stored["fit"], model), stored["fit"]["reading"]
+        content = _from_version_1(stored["fit"]) if stored["version"] == 1 else stored["fit"]
+        estimate, given = _estimate(content, model), content["reading"]
         reading = {name: _typed(kind, given[name]) for name, kind in _READING.items()}
         return estimate, DataOptions(estimate.weights, **reading)
     except _MALFORMED as error:

@@ -66,7 +66,10 @@ def test_the_sandwich_has_its_closed_form_for_a_constant_hazard(data):
         subjects.p * (subjects.exit - subjects.entry),
     )
     scores = events - exposure * events.sum() / exposure.sum()
-    for cluster, totals in ((None, scores), ("group", scores.groupby(subjects.group).sum())):
+    sums = pd.DataFrame({"score": scores, "p": subjects.p, "pp": subjects.p**2})
+    sums = sums.groupby(subjects.group).sum()
+    jackknifed = sums.score / (1 - (sums.p - sums.pp / sums.p) / sums.p.sum())
+    for cluster, totals in ((None, scores), ("group", jackknifed)):
         fit = model.fit(None, subjects, weights="p", cluster=cluster)
         assert fit.params.iloc[0] == pytest.approx(np.log(events.sum() / exposure.sum()))
         assert fit.std_errors.iloc[0] == pytest.approx(
@@ -202,3 +205,18 @@ def test_intervals_stay_in_range_and_the_summary_shows_them():
     for fact in ('"entrants"', f"AIC {fit.aic:.1f}", f"BIC {fit.bic:.1f}", "150, of whom"):
         assert fact in text
     pd.testing.assert_index_equal(fit.cov.columns, fit.params.index)
+
+
+def test_a_few_clusters_are_refused_and_a_dozen_give_intervals_that_cover():
+    model = js.JointModel(None, "Surv(exit, status) ~ x", time="t", baseline="exponential")
+    rng, centre, covered = np.random.default_rng(0), np.arange(240) % 12, 0
+    for _ in range(150):
+        exit = rng.exponential(np.exp(0.5 * rng.standard_normal(12))[centre])
+        subjects = pd.DataFrame(
+            {"id": range(240), "exit": exit, "status": 1, "x": centre % 2, "centre": centre}
+        )
+        row = model.fit(None, subjects, cluster="centre").table().loc["1", "x"]
+        covered += row.lower < 0 < row.upper
+    assert covered >= 0.9 * 150
+    with pytest.raises(js.DataError, match="over 2 clusters"):
+        model.fit(None, subjects, cluster="x")

@@ -81,8 +81,8 @@ def test_an_interrupted_fit_resumes(tmp_path, monkeypatch):
         progress.Checkpoint.save,
     )
 
-    def save_and_stop(self, parameters):
-        save(self, parameters)
+    def save_and_stop(self, *arguments):
+        save(self, *arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

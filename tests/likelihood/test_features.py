@@ -1,5 +1,7 @@
 """Each feature against mathematics written out by hand, the reference and finite differences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from features import FEATURES, brute_force
 from support import case, simulated
 
 import jointsurv as js
+from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.objective import Objective
 
 
@@ -53,6 +56,23 @@ def assert_derivatives(model, data, params):
     ]
     scale = np.sqrt(np.abs(np.outer(np.diag(hessian), np.diag(hessian)))) + 1e-3
     np.testing.assert_allclose(hessian / scale, np.subtract(*ends) / 2e-6 / scale, atol=1e-4)
+    assert_split_at_entry(objective, reference._objective, at, accuracy, scale)
+
+
+def assert_split_at_entry(objective, reference, at, accuracy, scale):
+    """The split leaves the likelihood alone. U- is the reference's, and so is its slope."""
+    split, places = replace(accuracy, split=True), EntrySplit(objective.layout).places
+    whole, found = (objective.sums(at, each, ["hessian"]) for each in (accuracy, split))
+    np.testing.assert_allclose(found.gradient, whole.gradient, rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(found.hessian / scale, whole.hessian / scale, atol=1e-5)
+    expected = reference.sums(at, replace(split, tolerance=1e-8), ["gradient"]).before_gradient
+    np.testing.assert_allclose(found.before_gradient, expected, rtol=1e-4, atol=1e-4)
+    step = 1e-6 * np.random.default_rng(0).standard_normal(len(at))
+    ends = [objective.sums(at + h, split, ["gradient"]).before_gradient for h in (step, -step)]
+    size = scale[places] @ np.abs(step)
+    np.testing.assert_allclose(
+        found.before_hessian @ step / size, np.subtract(*ends) / 2 / size, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", FEATURES)

@@ -25,7 +25,7 @@ def add_to(subparsers: Any) -> None:
         usage="%(prog)s --visits FILE --subjects FILE --marker FORMULA --event FORMULA "
         "--time COLUMN [options]\n       %(prog)s --visits FILE --subjects FILE --model FILE "
         "[options]",
-        description="Fit a joint model by maximum likelihood, and print its summary.",
+        description="Fit a joint model, and print its summary.",
     )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the summary")
     parser.add_argument("--save", type=Output, metavar="FILE", help="store the fit, as JSON")
@@ -42,10 +42,13 @@ def add_to(subparsers: Any) -> None:
 
 def _as_json(fit: Fit) -> str:
     from jointsurv.design.parameters import nested
+    from jointsurv.report.guard import verdict
 
     found = {
         "params": nested(fit.params),
         "std_errors": nested(fit.std_errors),
+        "estimator": fit.estimator,
+        "entry_check": verdict(fit._estimate),
         "loglik": fit.loglik,
         "converged": fit.converged,
         "failure": fit.failure,
@@ -53,6 +56,8 @@ def _as_json(fit: Fit) -> str:
         "n_subjects": fit.n_subjects,
         "dropped": fit.counts.dropped,
     }
+    if fit._estimate.entry_check:
+        found["maximum"] = nested(fit.entry_check().likelihood)
     # JSON has no NaN or infinity, which a fit that did not converge may hold.
     return json.dumps(json.loads(json.dumps(found), parse_constant=lambda _: None), indent=2)
 

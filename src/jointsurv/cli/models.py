@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _NAMED = re.compile(r"\s*([^=~(`]+?)\s*=(?!=)(.*)", re.DOTALL)
 # The keys of a model file's [fit] table, each with the types that it takes.
 _FIT_OPTIONS: dict[str, tuple[type, ...]] = {
+    "estimator": (str,),
     "threads": (int,),
     "backend": (str,),
     "tolerance": (float,),
@@ -84,6 +85,7 @@ def add_fit_flags(parser: ArgumentParser) -> None:
     """A flag for each option of JointModel.fit but `threads`, which has `add_threads_flag`."""
     group = parser.add_argument_group("fitting")
     add = group.add_argument
+    add("--estimator", metavar="NAME", help="auto (default), likelihood or guarded")
     add_drop_flag(group, "leave out, and count")
     add(
         "--allow-early-visits",

@@ -22,13 +22,46 @@ class Optimisation:
 
 
 @dataclass(frozen=True)
+class Settings:
+    """The options that a fit was asked for, and that its refits keep."""
+
+    estimator: str
+    backend: str
+    tolerance: float
+    max_steps: int
+
+
+@dataclass(frozen=True)
+class Natural:
+    """Estimates on the natural scale."""
+
+    values: tuple[float, ...]
+    std_errors: tuple[float, ...]
+
+    @classmethod
+    def of(cls, estimate: "Estimate") -> "Natural":
+        return cls(tuple(estimate.natural.tolist()), tuple(estimate.std_errors.tolist()))
+
+
+@dataclass(frozen=True)
+class EntryCheck:
+    """The test that U- is zero, and the estimates that it chooses between."""
+
+    statistic: float
+    df: int
+    maximum: Natural
+    guarded: Natural
+
+
+@dataclass(frozen=True)
 class Estimate:
     layout: Layout
     census: Census
     parameters: Floats  # On the kernel's scale, as are the covariances.
     covariance: Floats
-    inverse_information: Floats  # The same, unless the covariance is robust.
-    loglik: float
+    # The same, unless the covariance is a sandwich: then its bread, not symmetric if guarded.
+    inverse_information: Floats
+    loglik: float  # At the maximum, whichever the estimator. NaN if there is only a guarded root.
     n_free: int
     held: dict[int, float]  # Natural values, by place.
     se: str  # "model" or "robust".
@@ -37,6 +70,10 @@ class Estimate:
     failure: str | None  # Why it did not converge.
     boundary: tuple[str, ...]  # What lies on the edge of its range, in words.
     optimisation: Optimisation
+    settings: Settings
+    estimator: str  # What `parameters` are: "likelihood" or "guarded".
+    cluster_df: float | None  # Of the t distribution for intervals; None for the normal.
+    entry_check: EntryCheck | None = None  # If both sets of estimates were found.
 
     @cached_property
     def natural(self) -> Floats:

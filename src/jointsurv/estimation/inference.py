@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, expit, logit, ndtr, ndtri
+from scipy.special import chdtrc, expit, fdtrc, logit, stdtr, stdtrit
 
 from jointsurv.arrays import Floats
 from jointsurv.design.parameters import Params
@@ -31,7 +31,7 @@ SCALES = {
 
 
 class Test(NamedTuple):
-    """A chi-squared test."""
+    """A chi-squared test. Over clusters, the p-value is from Hotelling's distribution."""
 
     statistic: float
     df: int
@@ -43,10 +43,11 @@ def scales(estimate: Estimate) -> list[Scale]:
     return [SCALES[name] for block, _ in blocks for name in block.interval_scales()]
 
 
-def critical_value(level: float) -> float:
+def critical_value(level: float, df: float | None = None) -> float:
+    """Of the normal distribution, or of Student's."""
     if not 0 < level < 1:
         raise ModelError(f"level must be between 0 and 1, not {level!r}.")
-    return float(ndtri((1 + level) / 2))
+    return float(stdtrit(df or np.inf, (1 + level) / 2))
 
 
 def require_converged(estimate: Estimate, purpose: str) -> None:
@@ -61,6 +62,20 @@ def require_likelihood(estimate: Estimate, purpose: str) -> None:
             f"With sampling weights or clusters the likelihood cannot give {purpose}. Use Wald "
             'tests and intervals, or se="model" if the weights count repeated subjects.'
         )
+    if np.isnan(estimate.loglik):
+        raise ModelError(
+            f"The likelihood has no maximum, so it cannot give {purpose}. Use fit.wald_test()."
+        )
+
+
+def require_maximum(estimate: Estimate, purpose: str, wald_form: str) -> None:
+    """Refuse inference from the likelihood about estimates that are not its maximum."""
+    if estimate.estimator == "guarded" and not estimate.failure:
+        raise ModelError(
+            f"Guarded estimates maximise no likelihood, so they have no {purpose}. Use the Wald "
+            f"form, {wald_form}."
+        )
+    require_likelihood(estimate, purpose)
 
 
 def wald_table(estimate: Estimate, level: float) -> pd.DataFrame:
@@ -68,7 +83,8 @@ def wald_table(estimate: Estimate, level: float) -> pd.DataFrame:
 
     A test against zero is given only where zero is inside the parameter's range.
     """
-    values, errors, z = estimate.natural, estimate.std_errors, critical_value(level)
+    values, errors = estimate.natural, estimate.std_errors
+    z = critical_value(level, estimate.cluster_df)
     bounds, p_values = np.tile(values, (2, 1)), np.full(len(values), np.nan)
     with np.errstate(all="ignore"):
         for k, scale in enumerate(scales(estimate)):
@@ -78,7 +94,7 @@ def wald_table(estimate: Estimate, level: float) -> pd.DataFrame:
             ends = scale.back(centre + np.array([-z, z]) * error)
             bounds[:, k] = np.where(np.isnan(ends), scale.limits, ends)
             if scale.limits[0] < 0 and np.isfinite(centre):
-                p_values[k] = 2 * ndtr(-abs(centre) / error)
+                p_values[k] = 2 * stdtr(estimate.cluster_df or np.inf, -abs(centre) / error)
     columns = {"estimate": values, "std_error": errors, "lower": bounds[0], "upper": bounds[1]}
     return pd.DataFrame(
         columns | {"p_value": p_values}, estimate.layout.parameters.index, copy=True
@@ -106,7 +122,13 @@ def wald_test(
         )
     gaps = contrasts @ estimate.natural - values
     statistic = float(gaps @ np.linalg.solve(covariance, gaps))
-    return Test(statistic, len(gaps), float(chdtrc(len(gaps), statistic)))
+    count, df = len(gaps), estimate.cluster_df
+    if df is None:
+        return Test(statistic, count, float(chdtrc(count, statistic)))
+    if count > df:
+        raise ModelError(f"There are too few clusters to test {count} hypotheses at once.")
+    left = df - count + 1  # Hotelling's distribution allows for the noise in the covariance.
+    return Test(statistic, count, float(fdtrc(count, left, statistic * left / (df * count))))
 
 
 def information_criteria(estimate: Estimate) -> tuple[float, float]:
@@ -153,9 +175,13 @@ def comparison(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
     table = pd.DataFrame(
         rows, pd.Index(list(estimates), name="fit"), ["n_parameters", "loglik", "aic", "bic"]
     )
-    return table.assign(
+    table = table.assign(
         delta_aic=table.aic - table.aic.min(), delta_bic=table.bic - table.bic.min()
     )
+    guarded = [estimate.estimator == "guarded" for estimate in estimates.values()]
+    if any(guarded):
+        table["describes"] = np.where(guarded, "the maximum, not its guarded estimates", "the fit")
+    return table
 
 
 def _nests(small: Estimate, large: Estimate) -> bool:
@@ -177,6 +203,8 @@ def _nests(small: Estimate, large: Estimate) -> bool:
 
 def likelihood_ratio(first: Estimate, second: Estimate) -> Test:
     _require_comparable({"first": first, "second": second})
+    for estimate in (first, second):
+        require_maximum(estimate, "likelihood-ratio test", "fit.wald_test() on the larger fit")
     small, large = sorted((first, second), key=lambda estimate: estimate.n_free)
     df, statistic = large.n_free - small.n_free, 2 * (large.loglik - small.loglik)
     if not df or statistic < -0.01 or not _nests(small, large):

@@ -10,8 +10,8 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import Shards
 from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
-from jointsurv.estimation.fitting import FitOptions, estimate
-from jointsurv.estimation.inference import critical_value, require_likelihood, scales
+from jointsurv.estimation.inference import critical_value, require_maximum, scales
+from jointsurv.estimation.refit import refit
 
 # A side is unbounded if the likelihood has not fallen enough this many standard errors out.
 _FARTHEST = 64
@@ -26,14 +26,12 @@ def _end(fitted: Estimate, shards: Shards[Cohort], place: int, side: int, z: flo
     def excess(value: float) -> float:
         """The root of twice the fall in log-likelihood, less z. It is nearly linear."""
         if value not in falls:
-            fixed = {names.names[k]: v for k, v in (fitted.held | {place: value}).items()}
-            options = FitOptions(fixed=fixed, start=names.series(fitted.natural), progress=False)
-            refit = estimate(fitted.layout, shards, fitted.census, options)
-            if refit.failure:
+            held = refit(fitted, shards, fixed={names.names[place]: value})
+            if held.failure:
                 raise ModelError(
-                    f"The profile of {names.shown([place])} fails at {value:.4g}. {refit.failure}"
+                    f"The profile of {names.shown([place])} fails at {value:.4g}. {held.failure}"
                 )
-            falls[value] = np.sqrt(2 * max(fitted.loglik - refit.loglik, 0)) - z
+            falls[value] = np.sqrt(2 * max(fitted.loglik - held.loglik, 0)) - z
         return falls[value]
 
     inner, distance = centre, 1.05 * z
@@ -52,7 +50,7 @@ def _end(fitted: Estimate, shards: Shards[Cohort], place: int, side: int, z: flo
 def profile_intervals(
     fitted: Estimate, shards: Shards[Cohort], places: Sequence[int], level: float
 ) -> pd.DataFrame:
-    require_likelihood(fitted, "profile intervals")
+    require_maximum(fitted, "profile intervals", "fit.table()")
     names, z = fitted.layout.parameters, critical_value(level)
     if held := [place for place in places if place in fitted.held]:
         raise ModelError(f"{names.shown(held)} was held fixed, so it has no interval.")

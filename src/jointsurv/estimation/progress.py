@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from jointsurv.arrays import Floats
 from jointsurv.errors import ModelError
 from jointsurv.io.files import PathLike, replacing
 
+_KEYS = {"likelihood": "parameters", "guarded": "guarded_parameters"}
+
 
 class Checkpoint:
     """The latest parameters of one fit, which `identity` tells from any other."""
@@ -21,26 +23,29 @@ class Checkpoint:
     def __init__(self, path: PathLike, identity: Any) -> None:
         self._path = Path(path)
         text = json.dumps(identity, sort_keys=True)
-        self._fingerprint = hashlib.sha256(text.encode()).hexdigest()
+        self._stored: dict[str, Any] = {"checkpoint_of": hashlib.sha256(text.encode()).hexdigest()}
+        if self._path.exists() and self._path.stat().st_size:
+            self._stored = self._read()
 
-    def load(self) -> Floats | None:
-        if not self._path.exists() or not self._path.stat().st_size:
-            return None
-        try:
+    def _read(self) -> dict[str, Any]:
+        with suppress(ValueError, KeyError, TypeError):
             stored = json.loads(self._path.read_bytes())
-            if stored["checkpoint_of"] == self._fingerprint:
-                return np.array(stored["parameters"], dtype=float)
-        except (ValueError, KeyError, TypeError):
-            pass
+            if stored["checkpoint_of"] == self._stored["checkpoint_of"]:
+                keys = [key for key in _KEYS.values() if key in stored]
+                return self._stored | {key: [float(x) for x in stored[key]] for key in keys}
         raise ModelError(
             f"'{self._path}' is not a checkpoint of this model on these data. Remove it, or name "
             "another file."
         )
 
-    def save(self, parameters: Floats) -> None:
+    def load(self, estimator: str) -> Floats | None:
+        found = self._stored.get(_KEYS[estimator])
+        return None if found is None else np.array(found)
+
+    def save(self, estimator: str, parameters: Floats) -> None:
+        self._stored[_KEYS[estimator]] = parameters.tolist()
         with replacing(self._path) as temporary:
-            stored = {"checkpoint_of": self._fingerprint, "parameters": parameters.tolist()}
-            temporary.write_text(json.dumps(stored))
+            temporary.write_text(json.dumps(self._stored))
 
 
 @contextmanager

@@ -1,42 +1,64 @@
 """The check that finer quadrature would leave an estimate where it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jointsurv.arrays import Floats
-from jointsurv.estimation.optimiser import Outcome
 from jointsurv.estimation.surface import Surface
-from jointsurv.likelihood.backend import Accuracy
+from jointsurv.estimation.uncertainty import Spread, sums_with_spread
+from jointsurv.likelihood.objective import Sums
 
 # In standard errors.
 LARGEST_SHIFT = 0.02
 
 
 @dataclass(frozen=True)
-class Check:
-    """One more Newton step, taken under finer quadrature."""
+class Solution:
+    """Where a solver ended, in a surface's coordinates."""
 
-    accuracy: Accuracy
-    at: Floats  # Where it lands.
+    surface: Surface
+    at: Floats
+    inverse: Floats  # Of minus the equations' Jacobian, for one unit of weight.
     loglik: float
-    shift: float  # The most that it moves any estimate, in standard errors.
+    failure: str | None
+    is_stuck: bool = False  # Whether quadrature error may be the cause of the failure.
+    # From the last pass, under finer quadrature.
+    shift: float | None = None  # The most that it moved any estimate, in standard errors.
+    sums: Sums | None = None
+    spread: Spread | None = None
+
+    @property
+    def parameters(self) -> Floats:
+        return self.surface.parameters(self.at)
 
 
-def check(surface: Surface, outcome: Outcome, held: list[int]) -> Check:
-    objective, unit, point = surface.sample.objective, surface.sample.unit, outcome.point
-    at = point.at + outcome.point.newton
-    parameters = surface.parameters(at)
-    finer = objective.refined(surface.accuracy, surface.parameters(point.at))
-    sums = objective.sums(parameters, finer, ["gradient"], once=True)
+def checked(solution: Solution, held: list[int], *, scored: bool, split: bool) -> Solution:
+    """After one more Newton step, under finer quadrature.
+
+    That pass also gives the scores' spread if `scored`, and U- if `split`.
+    """
+    surface, parameters = solution.surface, solution.parameters
+    sample = surface.sample
+    finer = replace(sample.objective.refined(surface.accuracy, parameters), split=split)
+    if scored:
+        sums, spread = sums_with_spread(sample.objective, parameters, finer, sample.repeats)
+    else:
+        sums, spread = sample.objective.sums(parameters, finer, ["gradient"], once=True), None
     if sums.value == -np.inf:
-        return Check(finer, point.at, point.value * unit, np.inf)
-    chain = surface.jacobian(at)
-    gradient = sums.gradient @ chain
-    step = point.covariance @ gradient / unit
-    natural = objective.layout.parameters.derivative(lambda b: b.to_natural, parameters) @ chain
+        return replace(solution, shift=np.inf)
+    chain = surface.jacobian(solution.at)
+    step = solution.inverse @ (surface.equations(sums)[0] @ chain) / sample.unit
+    natural = surface.layout.parameters.derivative(lambda b: b.to_natural, parameters) @ chain
     natural[held] = 0
     with np.errstate(all="ignore"):
-        errors = np.sqrt(((natural @ point.covariance) * natural).sum(axis=1))
+        errors = np.sqrt(np.abs(((natural @ solution.inverse) * natural).sum(axis=1)))
         shift = np.nan_to_num(np.abs(natural @ step) / errors).max()
-    return Check(finer, at + step, sums.value + float(gradient @ step) / 2, float(shift))
+    return replace(
+        solution,
+        at=solution.at + step,
+        loglik=sums.value + float(sums.gradient @ chain @ step) / 2,
+        shift=float(shift),
+        sums=sums,
+        spread=spread,
+    )

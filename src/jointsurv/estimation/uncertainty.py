@@ -1,31 +1,87 @@
 """The spread of the scores, for sandwich and cluster-robust covariances."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from jointsurv.arrays import Floats
-from jointsurv.errors import DataError
+from jointsurv.data.cohort import Cohort
+from jointsurv.data.shards import Shards
+from jointsurv.errors import DataError, counted
 from jointsurv.likelihood.backend import Accuracy, Backend
-from jointsurv.likelihood.objective import Objective
+from jointsurv.likelihood.objective import Objective, Sums
+
+FEWEST_CLUSTERS = 10
 
 
-def _part(shard: Backend, parameters: Floats, accuracy: Accuracy) -> Floats | pd.DataFrame:
-    scores = shard.evaluate(parameters, accuracy, ["scores"]).scores
-    scores *= shard.cohort.case_weights[:, None]
-    if shard.cohort.clusters is None:
-        return scores.T @ scores
-    return pd.DataFrame(scores, shard.cohort.clusters).groupby(level=0, sort=False).sum()
+@dataclass(frozen=True)
+class Spread:
+    """Sums of outer products of weighted scores: of U, followed by U- if entry was split off."""
+
+    by_subject: Floats
+    by_cluster: Floats  # The same, without clusters.
+    n_clusters: int = 0
+    cluster_df: float | None = None  # Satterthwaite's degrees of freedom, from the clusters' sizes.
 
 
-def score_products(
-    objective: Objective, parameters: Floats, accuracy: Accuracy
-) -> tuple[Floats, int]:
-    """The sum of outer products of subjects' weighted scores, or of clusters' with their number."""
-    parts = objective.ready(accuracy.rule).map(_part, parameters, accuracy)
-    frames = [part for part in parts if isinstance(part, pd.DataFrame)]
-    if not frames:
-        return np.sum(parts, axis=0), 0
-    totals = pd.concat(frames).groupby(level=0, sort=False).sum().to_numpy()
-    if len(totals) < 2:
-        raise DataError("Cluster-robust standard errors need more than one cluster.")
-    return totals.T @ totals, len(totals)
+def _some_clusters(cohort: Cohort) -> list[Any]:
+    return [] if cohort.clusters is None else list(cohort.clusters.unique()[:FEWEST_CLUSTERS])
+
+
+def refuse_few_clusters(shards: Shards[Cohort]) -> None:
+    count = len({label for labels in shards.map(_some_clusters) for label in labels})
+    if 0 < count < FEWEST_CLUSTERS:
+        raise DataError(
+            f"Standard errors over {counted(count, 'cluster')} would be far too unreliable: they "
+            f"need at least {FEWEST_CLUSTERS}. Leave out cluster=, and put that column in the "
+            "formulas as a factor, or as strata()."
+        )
+
+
+def _of_shard(
+    shard: Backend, parameters: Floats, accuracy: Accuracy, repeats: bool
+) -> tuple[Sums, Floats, pd.DataFrame | None]:
+    cohort, weights = shard.cohort, shard.cohort.case_weights
+    with np.errstate(all="ignore"):
+        found = shard.evaluate(parameters, accuracy, ["scores"])
+        scores = found.scores
+        if accuracy.split and found.before_entry:
+            scores = np.hstack([scores, found.before_entry.scores])
+        if cohort.weights is not None:
+            scores = scores * (np.sqrt(weights) if repeats else weights)[:, None]
+        products = scores.T @ scores
+    totals = None
+    if cohort.clusters is not None:
+        rows = pd.DataFrame(np.column_stack([weights, weights**2, scores]), cohort.clusters)
+        totals = rows.groupby(level=0, sort=False).sum()
+    return Sums.of(found, cohort.weights), products, totals
+
+
+def _over_clusters(by_subject: Floats, parts: Sequence[pd.DataFrame]) -> Spread:
+    """A cluster draws the estimates toward itself, which shrinks its score.
+
+    As in the jackknife, each score is scaled back up, by the share of the cohort's weight that its
+    cluster has beyond one subject's.
+    """
+    totals = pd.concat(parts).groupby(level=0, sort=False).sum().to_numpy()
+    weight, squares = totals[:, :2].T
+    leverage = (weight - squares / weight) / weight.sum()
+    scores = totals[:, 2:] / (1 - leverage[:, None])
+    df = max(weight.sum() ** 2 / (weight @ weight) - 1, 1)
+    return Spread(by_subject, scores.T @ scores, len(totals), float(df))
+
+
+def sums_with_spread(
+    objective: Objective, parameters: Floats, accuracy: Accuracy, repeats: bool
+) -> tuple[Sums, Spread]:
+    """One pass. `repeats` says that weights count identical subjects."""
+    sums, products, totals = zip(
+        *objective.shards.map(_of_shard, parameters, accuracy, repeats), strict=True
+    )
+    by_subject = np.sum(products, axis=0)
+    clustered = [part for part in totals if part is not None]
+    spread = _over_clusters(by_subject, clustered) if clustered else Spread(by_subject, by_subject)
+    return Sums.total(sums), spread

@@ -1,6 +1,7 @@
 """The part of a fit that every other part builds on."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,16 @@ from numpy.typing import ArrayLike
 from jointsurv import simulation, storage
 from jointsurv.data.assembly import assemble
 from jointsurv.data.census import Census
-from jointsurv.data.cohort import Cohort
+from jointsurv.data.cohort import Cohort, require_subjects
 from jointsurv.data.options import DataOptions
 from jointsurv.data.partitions import is_partitioned, shards_of_partitions
-from jointsurv.data.shards import split
+from jointsurv.data.shards import Shards, split
 from jointsurv.design.parameters import Params
 from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.estimation import inference, profile
 from jointsurv.estimation.estimate import Estimate, Optimisation
-from jointsurv.files import PathLike
-from jointsurv.report import summary
+from jointsurv.io.files import PathLike
+from jointsurv.report import guard, summary
 from jointsurv.threads import using_threads
 
 Name = tuple[str, str]
@@ -44,6 +45,11 @@ class Estimates:
         return self._estimate.layout.spec
 
     @property
+    def estimator(self) -> str:
+        """What `params` holds: `"likelihood"` for the maximum, or `"guarded"`."""
+        return self._estimate.estimator
+
+    @property
     def params(self) -> "pd.Series[float]":
         """Estimates by (part, term), on the natural scale and in the data's units."""
         return self._estimate.layout.parameters.series(self._estimate.natural, "estimate")
@@ -61,22 +67,22 @@ class Estimates:
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood, with all its constants."""
+        """The log-likelihood at its maximum, even if the estimates are guarded."""
         return self._estimate.loglik
 
     @property
     def aic(self) -> float:
-        """Akaike's information criterion."""
+        """Akaike's information criterion, of the maximum."""
         return inference.information_criteria(self._estimate)[0]
 
     @property
     def bic(self) -> float:
-        """The Bayesian information criterion, with subjects as the sample size."""
+        """The Bayesian information criterion of the maximum, with subjects as the sample size."""
         return inference.information_criteria(self._estimate)[1]
 
     @property
     def converged(self) -> bool:
-        """Whether this is a maximum that finer quadrature moves by under 0.02 standard errors."""
+        """Whether this is a solution that finer quadrature moves by under 0.02 standard errors."""
         return self._estimate.failure is None
 
     @property
@@ -114,7 +120,11 @@ class Estimates:
         return summary.summary_text(self._estimate, level)
 
     def __repr__(self) -> str:
-        state = f"log-likelihood {self.loglik:.3f}" if self.converged else "NOT CONVERGED"
+        state = f"log-likelihood {self.loglik:.3f}"
+        if self.estimator == "guarded":
+            state = f"guarded estimates; maximum {state}"
+        if self.failure:
+            state = "NOT CONVERGED"
         return f"<Fit of {self.n_subjects:,} subjects: {state}>"
 
     def _repr_html_(self) -> str:
@@ -135,8 +145,7 @@ class Estimates:
                 raise ModelError("This fit holds no data. Pass visits and subjects.")
             return self._fitted_cohort
         cohort = assemble(self.model, visits, subjects, self._reading)
-        if not len(cohort):
-            raise DataError("No subject is left after those that were dropped.")
+        require_subjects(len(cohort))
         if unknown := [c for c in cohort.causes if c not in self.causes and cohort.had(c).any()]:
             raise DataError(
                 f"The data have causes that the fit lacks ({listing(unknown)}). Its causes are "
@@ -165,12 +174,25 @@ class Estimates:
         """Profile-likelihood intervals for the named parameters, at about eight refits each."""
         places = [self._estimate.layout.parameters.place(name) for name in names]
         with using_threads(self.threads):
-            shards = (
-                shards_of_partitions(self.model, visits, subjects, self._reading)
-                if is_partitioned(visits, subjects)
-                else split(self._cohort(visits, subjects))
-            )
+            shards = self._shards(visits, subjects)
             return profile.profile_intervals(self._estimate, shards, places, level)
+
+    def _shards(self, visits: Any, subjects: Any) -> Shards[Cohort]:
+        if is_partitioned(visits, subjects):
+            return shards_of_partitions(self.model, visits, subjects, self._reading)
+        return split(self._cohort(visits, subjects))
+
+    def entry_check(self, visits: Any = None, subjects: Any = None) -> pd.DataFrame:
+        """The maximum and the guarded estimates side by side, with the test between them.
+
+        Columns are `likelihood`, `guarded`, each with its `_std_error`, and the `shift` from the
+        first to the second in the first's standard errors. Every row repeats the test's
+        `statistic`, `df` and `p_value`. A fit that has not found both sets needs its data.
+        """
+        with using_threads(self.threads):
+            return guard.table(
+                self._usable("an entry check"), partial(self._shards, visits, subjects)
+            )
 
     def simulate(
         self,

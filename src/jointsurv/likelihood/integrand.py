@@ -1,7 +1,7 @@
 """A shard's integrands: given all that was seen of each subject, and given only survival."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ from jointsurv.design.predictor import find_cuts, separate
 from jointsurv.design.time_rule import Nodes, TimeRule
 from jointsurv.likelihood.backend import Accuracy
 from jointsurv.likelihood.builder import Builder, Plan
+from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.marker_rows import add_markers
 
 
@@ -94,6 +95,35 @@ class Integrand:
         self._full_plan = builder.plan()
         self._marker_tables = builder.tables[1 + forecast :]
         self._constants, self._linear, self._roots = builder.arrays()
+        self._builder = builder
+
+    @cached_property
+    def _split_plan(self) -> Plan:
+        """The full plan, and then each hazard again with its parameters before entry."""
+        builder, split = self._builder, EntrySplit(self.layout)
+        table = builder.add_table(builder.tables[0])
+        for predictor in self.layout.hazards:
+            hazard = separate(split.before_entry(predictor), self.cohort)
+            columns = tuple(self._functions.index(f) if f else kernel.ONE for f in hazard)
+            builder.add_channel(kernel.Channel("exp", table, columns), list(hazard.values()))
+        return builder.plan()
+
+    def split_at_entry(self, rule: TimeRule) -> tuple[Integral, Integral]:
+        """The numerator and the denominator, by `EntrySplit`'s extended parameters."""
+        survival = self.given_survival(self.before_entry(rule))
+        followed = self.given_all(self.nodes(rule, self.cohort.entry, self.cohort.exit)).problem
+        plan = self._split_plan
+        slots = sum(len(channel.columns) for channel in survival.problem.structure.channels)
+        problem = replace(
+            followed,
+            structure=plan.structure,
+            tables=[*followed.tables, *survival.problem.tables],
+            linear=np.pad(self._linear, [(0, 0), (0, slots)]),
+        )
+        return (
+            Integral(self.layout, problem, plan.places),
+            replace(survival, places=EntrySplit(self.layout).copies(survival.places)),
+        )
 
     @property
     def rank(self) -> int:

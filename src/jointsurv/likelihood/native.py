@@ -11,22 +11,20 @@ from jointsurv.arrays import Floats, jacobian, weighted_hessian
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.layout import Layout
 from jointsurv.design.time_rule import TimeRule
-from jointsurv.likelihood.backend import Accuracy, Derivative, Evaluation
+from jointsurv.likelihood.backend import Accuracy, Derivative, Derivatives, Evaluation
+from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.integrand import Integral, Integrand
 
 
-class _Sums:
-    """Derivatives by all the model's parameters, as parts are added to them."""
+class _Sums(Derivatives):
+    """Derivatives as parts are added to them."""
 
-    def __init__(self, size: int, count: int, wanted: Collection[Derivative]) -> None:
-        self.wanted, self.capped = wanted, 0
-        self.gradient = np.zeros(size)
-        self.hessian = np.zeros((size, size) if "hessian" in wanted else (0, 0))
-        self.scores = np.zeros((count if "scores" in wanted else 0, size))
+    wanted: Collection[Derivative]
+    capped = 0
 
 
 class _Ready(NamedTuple):
-    rule: TimeRule
+    key: tuple[TimeRule, bool]
     numerator: Integral
     denominator: Integral | None
 
@@ -35,15 +33,20 @@ class Native:
     def __init__(self, cohort: Cohort, layout: Layout) -> None:
         self.cohort, self.layout = cohort, layout
         self.integrand = Integrand(layout, cohort)
+        self._split = EntrySplit(layout)
         self._totals = [cohort.case_weights @ part.counts for part in self.integrand.remainders]
         self._ready: _Ready | None = None
 
-    def on(self, rule: TimeRule) -> "Native":
+    def on(self, rule: TimeRule, split: bool = False) -> "Native":
         integrand, ready = self.integrand, copy.copy(self)
         delayed = np.any(self.cohort.entry > self.cohort.origin)
         divides = delayed and self.layout.spec.entry_handling == "entrants"
+        if split and divides:
+            ready._ready = _Ready((rule, split), *integrand.split_at_entry(rule))
+            return ready
         denominator = integrand.given_survival(integrand.before_entry(rule)) if divides else None
-        ready._ready = _Ready(rule, integrand.given_all(integrand.history(rule)), denominator)
+        numerator = integrand.given_all(integrand.history(rule))
+        ready._ready = _Ready((rule, split), numerator, denominator)
         return ready
 
     @property
@@ -55,13 +58,17 @@ class Native:
     def evaluate(
         self, parameters: Floats, accuracy: Accuracy, wanted: Collection[Derivative] = ()
     ) -> Evaluation:
-        if self._ready is None or self._ready.rule != accuracy.rule:
-            return self.on(accuracy.rule).evaluate(parameters, accuracy, wanted)
-        sums = _Sums(len(parameters), len(self.cohort), wanted)
+        key = accuracy.rule, accuracy.split
+        if self._ready is None or self._ready.key != key:
+            return self.on(*key).evaluate(parameters, accuracy, wanted)
+        if accuracy.split:
+            parameters = self._split.extended(parameters)
+        sums = _Sums(**vars(Derivatives.zeros(len(parameters), len(self.cohort), wanted)))
+        sums.wanted = wanted
         add = self._add_mixture if self.layout.spec.n_mass_points else self._add_normal
         # Gaussian markers make the information a small difference of large terms. They also make
         # the numerator's grid small, so a finer one costs little.
-        cancels = "hessian" in wanted and len(self._ready.numerator.problem.tables) == 1
+        cancels = "hessian" in wanted and not self.integrand._marker_tables
         sharper = replace(accuracy, tolerance=accuracy.tolerance / 20) if cancels else accuracy
         with np.errstate(all="ignore"):
             numerator = add(sums, 1, self._ready.numerator, parameters, sharper)
@@ -70,9 +77,8 @@ class Native:
             if self._ready.denominator is not None:
                 found = add(sums, -1, self._ready.denominator, parameters, accuracy)
                 np.minimum(found, 0, out=survival, where=self.cohort.entry > self.cohort.origin)
-        return Evaluation(
-            numerator, survival, sums.gradient, sums.hessian, sums.scores, sums.capped
-        )
+            whole, before = self._split.separated(sums) if accuracy.split else (sums, None)
+        return Evaluation(numerator, survival, whole, before, sums.capped)
 
     def _add_normal(
         self, sums: _Sums, sign: int, integral: Integral, parameters: Floats, accuracy: Accuracy

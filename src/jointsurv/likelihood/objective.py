@@ -1,7 +1,7 @@
 """The log-likelihood summed over shards, and the choice of its time rule."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from jointsurv.design.layout import Layout
 from jointsurv.design.time_rule import ORDERS, TimeRule
 from jointsurv.errors import ModelError
 from jointsurv.kernel import MAX_NODES
-from jointsurv.likelihood.backend import Accuracy, Backend, Derivative, Evaluation
+from jointsurv.likelihood.backend import Accuracy, Backend, Derivative, Derivatives, Evaluation
 from jointsurv.likelihood.native import Native
 from jointsurv.likelihood.reference import Reference
 
@@ -28,13 +28,35 @@ _MOST_NODE_BYTES = 2**29
 
 @dataclass(frozen=True)
 class Sums:
+    """Over subjects, with their weights."""
+
     value: float  # Minus infinity where anything could not be computed.
     gradient: Floats
     hessian: Floats
+    # With a split at entry: U- and its Jacobian, as in `Evaluation.before_entry`.
+    before_gradient: Floats
+    before_hessian: Floats
+
+    @classmethod
+    def of(cls, found: Evaluation, weights: Floats | None) -> "Sums":
+        with np.errstate(all="ignore"):
+            value = np.sum(found.loglik if weights is None else weights * found.loglik)
+        whole, before = found.derivatives, found.before_entry or Derivatives.zeros(0, 0, ())
+        return cls(float(value), whole.gradient, whole.hessian, before.gradient, before.hessian)
+
+    @classmethod
+    def total(cls, parts: Sequence["Sums"]) -> "Sums":
+        with np.errstate(all="ignore"):
+            value, *arrays = (
+                np.sum([getattr(part, field.name) for part in parts], axis=0)
+                for field in fields(cls)
+            )
+            is_finite = np.isfinite(value + sum(array.sum() for array in arrays))
+        return cls(float(value) if is_finite else -np.inf, *arrays)
 
 
-def _on(backend: Backend, rule: TimeRule) -> Backend:
-    return backend.on(rule)
+def _on(backend: Backend, rule: TimeRule, split: bool) -> Backend:
+    return backend.on(rule, split)
 
 
 def _node_bytes(backend: Backend, rule: TimeRule) -> int:
@@ -46,10 +68,7 @@ def _sums(
     backend: Backend, parameters: Floats, accuracy: Accuracy, wanted: Collection[Derivative]
 ) -> Sums:
     with np.errstate(all="ignore"):
-        found = backend.evaluate(parameters, accuracy, wanted)
-        weights = backend.cohort.weights
-        value = np.sum(found.loglik if weights is None else weights * found.loglik)
-    return Sums(float(value), found.gradient, found.hessian)
+        return Sums.of(backend.evaluate(parameters, accuracy, wanted), backend.cohort.weights)
 
 
 def _probes(cohort: Cohort) -> Cohort:
@@ -72,16 +91,16 @@ class Objective:
             raise ModelError(f"Unknown backend {backend!r}. Choose from {', '.join(BACKENDS)}.")
         self.layout, self.cohorts, self.backend = layout, cohorts, backend
         self.shards = cohorts.derive(BACKENDS[backend], layout)
-        self._ready: tuple[TimeRule, Shards[Backend]] | None = None
+        self._ready: tuple[tuple[TimeRule, bool], Shards[Backend]] | None = None
         self._ready_probes: dict[TimeRule, Backend] = {}
 
-    def ready(self, rule: TimeRule) -> Shards[Backend]:
+    def ready(self, rule: TimeRule, split: bool = False) -> Shards[Backend]:
         """The shards with their time nodes laid out. Only the latest rule's are kept."""
         ready = self._ready
-        if ready is None or ready[0] != rule:
+        if ready is None or ready[0] != (rule, split):
             ready = self._ready = None
-            shards = self.shards.derive(_on, rule) if self._has_room(rule) else self.shards
-            ready = self._ready = rule, shards
+            shards = self.shards.derive(_on, rule, split) if self._has_room(rule) else self.shards
+            ready = self._ready = (rule, split), shards
         return ready[1]
 
     def _has_room(self, rule: TimeRule) -> bool:
@@ -99,14 +118,8 @@ class Objective:
         once: bool = False,
     ) -> Sums:
         """With `once`, each shard's time nodes are dropped as soon as they are used."""
-        shards = self.shards if once else self.ready(accuracy.rule)
-        parts = shards.map(_sums, parameters, accuracy, wanted)
-        with np.errstate(all="ignore"):
-            value = sum(part.value for part in parts)
-            gradient = np.sum([part.gradient for part in parts], axis=0)
-            hessian = np.sum([part.hessian for part in parts], axis=0)
-            finite = np.isfinite(value + gradient.sum() + hessian.sum())
-        return Sums(value if finite else -np.inf, gradient, hessian)
+        shards = self.shards if once else self.ready(accuracy.rule, accuracy.split)
+        return Sums.total(shards.map(_sums, parameters, accuracy, wanted))
 
     @cached_property
     def probe(self) -> Native:
@@ -128,7 +141,7 @@ class Objective:
             max(accuracy.tolerance / 20, 1e-13),
             min(4 * accuracy.max_nodes, MAX_NODES),
         )
-        return self.finer(Accuracy(accuracy.rule, tolerance, nodes), parameters)
+        return self.finer(replace(accuracy, tolerance=tolerance, max_nodes=nodes), parameters)
 
     def accuracy(
         self, parameters: Floats, tolerance: float, max_nodes: float = MAX_NODES

@@ -27,7 +27,8 @@ from jointsurv.design.layout import Layout, MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor, find_cuts
 from jointsurv.design.time_rule import TimeRule
-from jointsurv.likelihood.backend import Accuracy, Derivative, Evaluation
+from jointsurv.likelihood.backend import Accuracy, Derivative, Derivatives, Evaluation
+from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.reference_families import DENSITIES
 from jointsurv.spec import limits
 
@@ -92,9 +93,11 @@ def _measured(cohort: Cohort, marker: MarkerModel) -> list[_Rows]:
     return _by_subject(density, marker.predictor, found.points, data, marker.own)
 
 
-def _survived(cohort: Cohort, layout: Layout, lower: Floats, upper: Floats) -> list[list[_Rows]]:
+def _survived(
+    cohort: Cohort, hazards: Sequence[Predictor], lower: Floats, upper: Floats
+) -> list[list[_Rows]]:
     """The tanh-sinh rule on each smooth panel. It is not troubled by a singular end."""
-    cuts = find_cuts(layout.hazards, cohort, upper)
+    cuts = find_cuts(hazards, cohort, upper)
     offsets, starts, stops = cuts.panels(len(cohort), np.arange(len(cohort)), lower, upper)
     u = np.arange(-36, 22) / 7
     x = np.pi * np.sinh(u)
@@ -107,7 +110,7 @@ def _survived(cohort: Cohort, layout: Layout, lower: Floats, upper: Floats) -> l
     )
     weights = widths * expit(x) * expit(-x) * np.pi * np.cosh(u) / 7
     points = Points(cohort, np.repeat(owners(offsets), len(u)), elapsed.ravel())
-    return [_by_subject(_log_survival, h, points, [weights.ravel()]) for h in layout.hazards]
+    return [_by_subject(_log_survival, h, points, [weights.ravel()]) for h in hazards]
 
 
 @cache
@@ -214,8 +217,11 @@ class Reference:
             numerator.append(
                 _by_subject(_log_hazard, cause.predictor, Points.at(cohort, cohort.exit[had], had))
             )
-        numerator += _survived(cohort, layout, entry * (handling == "source"), exit)
-        denominator = _survived(cohort, layout, 0 * entry, entry * (handling == "entrants"))
+        self.split = EntrySplit(layout)
+        earlier = [self.split.before_entry(hazard) for hazard in layout.hazards]
+        denominator = _survived(cohort, earlier, 0 * entry, entry * (handling == "entrants"))
+        numerator += _survived(cohort, layout.hazards, entry * (handling != "ignore"), exit)
+        numerator += denominator
         self.numerators, self.denominators = (
             [
                 [rows for rows in subject if len(rows.columns)]
@@ -224,7 +230,7 @@ class Reference:
             for parts in (numerator, denominator)
         )
 
-    def on(self, rule: TimeRule) -> "Reference":
+    def on(self, rule: TimeRule, split: bool = False) -> "Reference":
         return self
 
     def _expectation(
@@ -257,6 +263,7 @@ class Reference:
     def evaluate(
         self, parameters: Floats, accuracy: Accuracy, wanted: Collection[Derivative] = ()
     ) -> Evaluation:
+        parameters = self.split.extended(parameters)
         size, weights = len(parameters), self.cohort.case_weights
         logs, scores = np.zeros((2, len(weights))), np.zeros((len(weights), size))
         hessian = np.zeros((size, size))
@@ -278,4 +285,5 @@ class Reference:
                     for k, step in enumerate(steps):
                         moved = at(parameters + step * np.eye(1, size, k)[0])[1]
                         hessian[k] += sign * weights[i] * (moved - gradient) / step
-        return Evaluation(logs[0], logs[1], weights @ scores, (hessian + hessian.T) / 2, scores)
+        found = Derivatives(weights @ scores, (hessian + hessian.T) / 2, scores)
+        return Evaluation(logs[0], logs[1], *self.split.separated(found))

@@ -10,8 +10,9 @@ import pandas as pd
 from jointsurv.arrays import Floats
 from jointsurv.design.layout import CauseModel, MarkerModel
 from jointsurv.errors import counted
-from jointsurv.estimation.estimate import Estimate
+from jointsurv.estimation.estimate import EntryCheck, Estimate
 from jointsurv.estimation.inference import information_criteria, wald_table
+from jointsurv.report import guard
 from jointsurv.spec.model import ENTRY_HANDLING
 
 _WIDTH = 100
@@ -64,14 +65,18 @@ def facts(estimate: Estimate) -> dict[str, str]:
         found["Weights"] = f"{estimate.weights}, summing to {census.weight:,.6g}"
     if estimate.failure:
         return found
-    errors = "from the observed information" if estimate.se == "model" else "robust (sandwich)"
-    found["Std. errors"] = errors + (
-        f", over {estimate.n_clusters:,} clusters" if estimate.n_clusters else ""
-    )
-    found["Log-likelihood"] = (
-        f"{estimate.loglik:.3f} with {counted(estimate.n_free, 'parameter')}; "
-        f"AIC {aic:.1f}, BIC {bic:.1f}"
-    )
+    if verdict := guard.verdict(estimate):
+        found["Entry check"] = verdict
+    is_guarded = estimate.estimator == "guarded"
+    is_robust = is_guarded or estimate.se == "robust"
+    found["Std. errors"] = "robust (sandwich)" if is_robust else "from the observed information"
+    if estimate.n_clusters:
+        found["Std. errors"] += f", over {estimate.n_clusters:,} clusters"
+    if not np.isnan(estimate.loglik):
+        found["Log-likelihood"] = (
+            f"{estimate.loglik:.3f} with {counted(estimate.n_free, 'parameter')}; "
+            f"AIC {aic:.1f}, BIC {bic:.1f}"
+        ) + ". These describe the maximum, not the guarded estimates." * is_guarded
     shift = estimate.optimisation.quadrature_shift
     found["Converged"] = f"yes; finer quadrature moved no estimate over {shift:.1g} standard errors"
     for cause in estimate.layout.causes:
@@ -147,13 +152,26 @@ def sections(estimate: Estimate, level: float) -> list[Section]:
             is_ratio = np.arange(len(table)) >= cause.baselines[-1].stop
             part["hazard ratio"] = np.where(is_ratio & ~held, ratios, "")[cause.coefficients]
         found.append(Section(_cause_title(estimate, cause), part))
+    if estimate.entry_check and estimate.estimator == "guarded":
+        found.append(_both_estimates(estimate, estimate.entry_check))
     return found
+
+
+def _both_estimates(estimate: Estimate, check: EntryCheck) -> Section:
+    numbers = guard.side_by_side(estimate, check)
+    text, table = numbers.map(_number), pd.DataFrame()
+    table["maximum (se)"] = text.likelihood + " (" + text.likelihood_std_error + ")"
+    table["guarded (se)"] = text.guarded + " (" + text.guarded_std_error + ")"
+    table["shift in se"] = numbers["shift"].map("{:+.1f}".format)
+    table.index = pd.Index([f"{part}: {term}" for part, term in estimate.layout.parameters.names])
+    return Section("The maximum of the likelihood beside the guarded estimates", table)
 
 
 def _heading(estimate: Estimate) -> str:
     if estimate.failure:
         return f"NOT CONVERGED. The numbers below are not estimates. {estimate.failure}"
-    return "Joint model of longitudinal markers and event times"
+    guarded = ", with guarded estimates" if estimate.estimator == "guarded" else ""
+    return f"Joint model of longitudinal markers and event times{guarded}"
 
 
 def summary_text(estimate: Estimate, level: float = 0.95) -> str:
