@@ -66,7 +66,7 @@ def design(right, learnt_from, applied_to):
         "g * h * t",
         "g:h + t:g",
         "g / t",
-        "t %in% g",
+        "g + t %in% g",
         "(t + w + g) ** 2 - t:w",
         "t:h + w - 1",
         "poly(t, 2) * stage",

@@ -96,7 +96,7 @@ def test_any_argument_works_or_is_refused(name, value):
     [
         (" * ".join(f"x{k}" for k in range(40)), "Too many terms"),
         (" + ".join(f"x{k}" for k in range(1001)), "Too many terms"),
-        ("(" * 20 + "a + b" + ")**10" * 20, "Too many terms"),
+        ("(" * 20 + " + ".join("abcdefghijklmnop") + ")**10" * 20, "Too many terms"),
         ("[" + " * ".join(f"x{k}" for k in range(40)) + "]", "Too many terms"),
         ("(a + b)**999999999", "Too many factors"),
         ("(" * 5000 + "x" + ")" * 5000, "Too many nested"),
@@ -135,7 +135,6 @@ def test_formulas_cannot_call_python(tmp_path, code):
     ("arguments", "message"),
     [
         ({"markers": "y ~ t"}, "needs a bar term"),
-        ({"markers": "y ~ I(t^2) + (1 | id)"}, r"\*\* for a power"),
         ({"markers": "y ~ t + (1 | id) + (0 + t | id)"}, 'covariance="diagonal"'),
         ({"markers": "serum y ~ t + (1 | id)"}, "backticks"),
         ({"markers": [MARKER, MARKER]}, "name 'y' is taken"),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jointsurv.data import comparisons
 from jointsurv.data.cohort import Cohort, Rows
 from jointsurv.data.columns import Columns
 from jointsurv.data.options import DataOptions
@@ -75,7 +76,9 @@ def _assemble(
     of_subjects = columns(subjects, "subjects", "subject") or of_visits
     if of_subjects is None:
         raise DataError("Pass a table of visits, one of subjects, or both.")
-    return _cohort(Subjects(of_subjects, options, subjects is None, outcomes), of_visits)
+    cohort = _cohort(Subjects(of_subjects, options, subjects is None, outcomes), of_visits)
+    tables = [of_subjects] if subjects is None or of_visits is None else [of_subjects, of_visits]
+    return replace(cohort, unmatched=comparisons.unmatched(spec, tables)) if outcomes else cohort
 
 
 def assemble(

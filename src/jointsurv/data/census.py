@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from jointsurv.data import clocks
+from jointsurv.data import clocks, comparisons
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.columns import is_text, shown
 from jointsurv.data.options import DataOptions
 from jointsurv.data.shards import Shards
 from jointsurv.errors import DataError, counted, listing
-from jointsurv.spec import limits
+from jointsurv.spec import limits, misuse
 from jointsurv.spec.model import Specification
 
 
@@ -128,6 +128,8 @@ def take_census(spec: Specification, shards: Shards[Cohort], options: DataOption
     """Count the cohort, and refuse it if it looks miscoded as a whole."""
     census = reduce(Census.__add__, shards.map(_count))
     ids = shards.first(_first_ids)
+    comparisons.refuse_unmatched(shards)
+    misuse.check_status(spec)
     _check_status(spec, census, ids)
     if not options.allow_early_visits:
         _check_visit_clock(spec, shards, census, ids)

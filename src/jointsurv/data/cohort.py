@@ -70,6 +70,8 @@ class Cohort:
     clusters: "pd.Index[Any] | None" = None
     # What was left out on the way here, by a phrase for the summary.
     dropped: Counter[str] = field(default_factory=Counter)
+    # Columns and values that formulas compare, where its tables never have that value.
+    unmatched: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)

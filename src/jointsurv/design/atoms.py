@@ -47,7 +47,10 @@ class Atom:
         if np.any(codes < 0):
             unseen = listing(map(label, pd.unique(values[codes < 0])))
             problem = f"'{shown(self.expression)}' has a level that the model lacks ({unseen})"
-            points.refuse(codes < 0, problem, f"Its levels are {listing(self.levels)}.")
+            remedy = f"Its levels are {listing(self.levels)}."
+            if points.cohort.time_name in expressions.variables(self.expression):
+                remedy += " It is needed between and after visits, so its levels must cover those."
+            points.refuse(codes < 0, problem, remedy)
         return codes
 
     def _numbers(self, points: Points) -> Numbers:

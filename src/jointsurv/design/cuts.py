@@ -1,7 +1,6 @@
 """The times at which design columns jump or bend, so that no quadrature panel spans one."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,10 @@ from jointsurv.data import _marshal
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.tables import comparable
 from jointsurv.design.points import Points
-from jointsurv.spec import expressions
+from jointsurv.spec import expressions, limits
+from jointsurv.spec.smoothness import Shape, Switch, shape, switches
+
+_HALVINGS = 50
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,8 @@ class Cuts:
         return cls(np.array(list(times), dtype=float), np.empty(0, dtype=np.int64), np.empty(0))
 
     def __add__(self, other: "Cuts") -> "Cuts":
-        subject, own = np.append(self.subject, other.subject), np.append(self.own, other.own)
-        return Cuts(np.union1d(self.common, other.common), subject, own)
+        common = np.union1d(self.common, other.common)
+        return Cuts(common, np.append(self.subject, other.subject), np.append(self.own, other.own))
 
     def delayed(self, delay: float) -> "Cuts":
         return Cuts(np.append(0, self.common) + delay, self.subject, self.own + delay)
@@ -46,51 +48,87 @@ class Cuts:
 
 def _steps(cohort: Cohort, name: str) -> Cuts:
     rows = cohort.periods if name in cohort.periods.covariates else cohort.visits
-    values, subject = comparable(rows.covariates[name]), rows.subject
+    values = comparable(rows.covariates[name])
+    subject = rows.subject
     changed = np.flatnonzero((values[1:] != values[:-1]) & (subject[1:] == subject[:-1])) + 1
     return Cuts(np.empty(0), subject[changed], rows.time[changed] - cohort.origin)
 
 
-def _crossings(cohort: Cohort, expression: str, levels: Floats, upper: Floats) -> Cuts:
-    """Where an expression crosses any of the sorted levels before each subject's `upper`."""
-    shared = expressions.variables(expression) == (cohort.time_name,)
-    ends = upper.max(keepdims=True, initial=0) if shared else upper
-    grid = ends[:, None] * np.linspace(1e-12, 1, 257 if shared else 5)
+def _levels_crossed(switch: Switch, first: Floats, last: Floats) -> tuple[Ints, Floats]:
+    """Each level that lies between a pair of heights, and which pair that is."""
+    heights = np.sort([first, last], axis=0)
+    heights[:, np.isnan(heights[1])] = 0
+    if switch.period:
+        below = np.ceil((heights - switch.levels[0]) / switch.period)
+    else:
+        below = np.searchsorted(switch.levels, heights)
+    counts = below[1] - below[0]
+    most = np.nan_to_num(counts, nan=np.inf).max(initial=0)
+    limits.require(most, limits.STEPS_IN_TIME, f"steps or turns of {switch.expression} in time")
+    offsets = np.append(0, np.cumsum(counts, dtype=np.int64))
+    pair = owners(offsets)
+    rank = below[0, pair] + np.arange(len(pair)) - offsets[pair]
+    if switch.period:
+        return pair, switch.levels[0] + rank * switch.period
+    return pair, np.array(switch.levels)[rank]
 
-    def value(subject: Ints, elapsed: Floats) -> Floats:
-        return np.asarray(Points(cohort, subject, elapsed).value(expression))
 
-    everyone = np.repeat(np.arange(len(ends)), grid.shape[1])
-    heights = value(everyone, grid.ravel()).reshape(grid.shape)
-    ranks = np.searchsorted(levels, heights)
-    counts = np.abs(np.diff(ranks)).ravel()
-    offsets = np.append(0, np.cumsum(counts))
-    cell = owners(offsets)
-    subject, k = np.divmod(cell, grid.shape[1] - 1)
-    lowest = np.minimum(ranks[subject, k], ranks[subject, k + 1])
-    level = levels[lowest + np.arange(len(cell)) - offsets[cell]]
-    low, high = grid[subject, k], grid[subject, k + 1]
-    first, last = heights[subject, k], heights[subject, k + 1]
-    with np.errstate(invalid="ignore"):
-        root = low + (high - low) * np.nan_to_num((level - first) / (last - first), nan=0.5)
-    # Most expressions are linear in time, and are solved already.
-    if not np.all(np.abs(value(subject, root) - level) <= 1e-12 * np.abs(last - first)):
-        for _ in range(45):
-            root = (low + high) / 2
-            early = (value(subject, root) > level) == (first > level)
-            low, high = np.where(early, root, low), np.where(early, high, root)
-    return Cuts.at(root) if shared else Cuts(np.empty(0), subject, root)
+class _Search:
+    """For cuts up to each subject's `upper`, a time since the origin."""
+
+    def __init__(self, cohort: Cohort, upper: Floats) -> None:
+        self.cohort = cohort
+        self.upper = upper
+        self._crossings: dict[Switch, Cuts] = {}
+
+    def cuts(self, texts: Collection[str], monotone: bool = False) -> Cuts:
+        time = self.cohort.time_name
+        names = {name for text in texts for name in expressions.variables(text)}
+        cuts = Cuts.at([])
+        for name in sorted(names & self.cohort.changing - {time}):
+            cuts += _steps(self.cohort, name)
+        for switch in dict.fromkeys(s for text in texts for s in switches(text, time, monotone)):
+            if switch not in self._crossings:
+                self._crossings[switch] = self._solve(switch)
+            cuts += self._crossings[switch]
+        return cuts
+
+    def _stretches(self, expression: str, upper: Floats, parts: int) -> tuple[Ints, Floats, Floats]:
+        """Those between the expression's own cuts, each in equal parts: subjects, starts, stops."""
+        everyone = np.arange(len(upper))
+        cuts = self.cuts([expression], monotone=True)
+        offsets, starts, stops = cuts.panels(len(upper), everyone, np.zeros(len(upper)), upper)
+        subject = owners(offsets)
+        # At a cut itself, rounding would decide which side's value is seen.
+        margin = 1e-11 * upper[subject] + 1e-14 * abs(self.cohort.origin)
+        wide = stops - starts > 2 * margin
+        grid = np.linspace((starts + margin)[wide], (stops - margin)[wide], parts + 1, axis=1)
+        return np.repeat(subject[wide], parts), grid[:, :-1].ravel(), grid[:, 1:].ravel()
+
+    def _solve(self, switch: Switch) -> Cuts:
+        def height(subject: Ints, elapsed: Floats) -> Floats:
+            return np.asarray(Points(self.cohort, subject, elapsed).value(switch.expression))
+
+        shared = expressions.variables(switch.expression) == (self.cohort.time_name,)
+        upper = self.upper.max(keepdims=True, initial=0) if shared else self.upper
+        form = shape(switch.expression, self.cohort.time_name)
+        # A jump on an unknown shape is refused. A kink that the grid misses only costs nodes.
+        parts = 1 if form != Shape.UNKNOWN else 256 if shared else 8
+        subject, low, high = self._stretches(switch.expression, upper, parts)
+        first, last = height(subject, low), height(subject, high)
+        pair, level = _levels_crossed(switch, first, last)
+        subject, low, high, first, last = (each[pair] for each in (subject, low, high, first, last))
+        if form == Shape.LINEAR:
+            root = low + (high - low) * (level - first) / (last - first)
+        else:
+            for _ in range(_HALVINGS):
+                root = (low + high) / 2
+                early = (height(subject, root) > level) == (first > level)
+                low = np.where(early, root, low)
+                high = np.where(early, high, root)
+        return Cuts.at(root) if shared else Cuts(np.empty(0), subject, root)
 
 
 def cuts_of(cohort: Cohort, texts: Iterable[str], upper: Floats) -> Cuts:
     """The cuts of some expressions, up to each subject's time since the origin."""
-    cuts, levels, names = Cuts.at([]), defaultdict(set), set[str]()
-    for text in texts:
-        names.update(expressions.variables(text))
-        for expression, level in expressions.switches(text, cohort.time_name):
-            levels[expression].add(level)
-    for name in sorted(names & cohort.changing - {cohort.time_name}):
-        cuts += _steps(cohort, name)
-    for expression, found in levels.items():
-        cuts += _crossings(cohort, expression, np.array(sorted(found)), upper)
-    return cuts
+    return _Search(cohort, upper).cuts(list(texts))

@@ -1,6 +1,5 @@
 """Learning what each factor of a formula is, and expanding terms into columns as formulaic does."""
 
-import ast
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,49 +10,49 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic import Formula
-from formulaic.transforms import contrasts
 
 from jointsurv.arrays import Floats, owners
 from jointsurv.data.cohort import Cohort
-from jointsurv.data.columns import is_text
+from jointsurv.data.columns import is_text, shown
 from jointsurv.data.sample import ShardedSample
 from jointsurv.data.shards import Shards
 from jointsurv.design.atoms import Atom
 from jointsurv.design.cuts import cuts_of
 from jointsurv.design.encoding import Column
 from jointsurv.design.points import Points
-from jointsurv.errors import DataError, ModelError, listing
+from jointsurv.errors import DataError, listing
 from jointsurv.spec import expressions, limits
+from jointsurv.spec.coding import coding_of
 from jointsurv.spec.formula import Factor, Term
 from jointsurv.spec.model import label
 
-_CONTRASTS = {
-    "treatment": contrasts.TreatmentContrasts,
-    "sum": contrasts.SumContrasts,
-    "helmert": contrasts.HelmertContrasts,
-    "poly": contrasts.PolyContrasts,
-    "diff": contrasts.DiffContrasts,
-    "sas": contrasts.SASContrasts,
-}
 # A covariate this many standard deviations from zero is centred, to keep digits in the Hessian.
 _FAR_FROM_ZERO = 10
 _MOST_CODES = 20
 _NUMBER_WITH_UNIT = re.compile(r"\W*[\d.,]+\s*\D{0,8}")
 
 
-def _site(cohort: Cohort, marker: str | None, expression: str) -> Points:
-    """Where an expression is seen: at a marker's visits, or by the hazard."""
+def _sites(cohort: Cohort, marker: str | None, expression: str, every_step: bool = False) -> Points:
+    """Where an expression is seen: at a marker's visits, or by the hazard.
+
+    The hazard sees it at exit and before each change of a covariate, or else at `every_step` of it.
+    """
     if marker is not None:
         return Points.of_visits(cohort, marker)
-    everyone, upper = np.arange(len(cohort)), cohort.exit - cohort.origin
-    stepping = [expressions.column(name) for name in expressions.variables(expression)]
-    cuts = cuts_of(cohort, stepping, upper)
-    offsets, _, stops = cuts.panels(len(cohort), everyone, 0 * upper, upper)
-    return Points(cohort, owners(offsets), stops)
+    everyone = np.arange(len(cohort))
+    upper = cohort.exit - cohort.origin
+    columns = map(expressions.column, expressions.variables(expression))
+    cuts = cuts_of(cohort, [expression] if every_step else columns, upper)
+    offsets, starts, stops = cuts.panels(len(cohort), everyone, 0 * upper, upper)
+    if not every_step:
+        return Points(cohort, owners(offsets), stops)
+    wide = stops - starts > 1e-10 * stops  # A sliver is made by rounding.
+    middles = (starts + stops)[wide] / 2
+    return Points(cohort, np.append(owners(offsets)[wide], everyone), np.append(middles, upper))
 
 
 def _read(marker: str | None, expression: str, cohort: Cohort) -> tuple[Floats, Floats]:
-    values = Atom(expression).evaluate(_site(cohort, marker, expression))
+    values = Atom(expression).evaluate(_sites(cohort, marker, expression))
     return values, np.ones(len(values))
 
 
@@ -67,15 +66,25 @@ class _Seen:
     moments: tuple[float, float, float] = (0, 0, 0)
 
 
+def _see_levels(points: Points, expression: str) -> _Seen:
+    values = points.value(expression)
+    problem = f"'{shown(expression)}' has no level"
+    remedy = "The breaks of cut() must cover every value: see include.lowest=, -Inf and Inf."
+    points.refuse(np.asarray(pd.isna(values)), problem, remedy * ("cut(" in expression))
+    found = pd.unique(values if np.ndim(values) == 1 else np.ravel(values))
+    limits.require(len(found), limits.LEVELS, f"levels in {expression}", DataError)
+    ordered = is_text(values) and values.ordered
+    return _Seen(list(found), list(values.categories) if ordered else None)
+
+
 def _see(cohort: Cohort, marker: str | None, expression: str, categorical: bool) -> _Seen:
     constant = not Atom(expression).split(cohort)[1]
-    points = Points.at(cohort, cohort.exit) if constant else _site(cohort, marker, expression)
+    points = Points.at(cohort, cohort.exit) if constant else _sites(cohort, marker, expression)
     values = points.value(expression)
-    if is_text(values) or categorical or np.asarray(values).dtype.kind == "U":
-        found = pd.unique(values if np.ndim(values) == 1 else np.ravel(values))
-        limits.require(len(found), limits.LEVELS, f"levels in {expression}", DataError)
-        ordered = is_text(values) and values.ordered
-        return _Seen(list(found), list(values.categories) if ordered else None)
+    if is_text(values) or categorical:
+        if marker is None and not constant:
+            points = _sites(cohort, marker, expression, every_step=True)
+        return _see_levels(points, expression)
     column = Atom(expression).evaluate(points)
     if np.ndim(values) == 2:
         return _Seen(width=len(values))
@@ -109,33 +118,6 @@ def _refuse_numbers_as_text(name: str, levels: tuple[str, ...]) -> None:
     )
 
 
-def _coding(call: str | None) -> tuple[Any, list[str] | None]:
-    """The contrasts and any levels that a C() call asks for."""
-    node = expressions.parse(call or "C()")
-    assert isinstance(node, ast.Call)
-    given = dict(zip(["contrasts", "levels"], node.args[1:], strict=False))
-    given |= {str(keyword.arg): keyword.value for keyword in node.keywords}
-    kind = given.pop("contrasts", ast.Name("treatment"))
-    levels = expressions.literal(given.pop("levels", ast.Constant(None)))
-    name = (expressions.function_name(kind) or expressions.dotted_name(kind) or "").lower()
-    name = name.removeprefix("contr.")
-    arguments = (
-        [*kind.args, *(k.value for k in kind.keywords)] if isinstance(kind, ast.Call) else []
-    )
-    if (
-        given
-        or name not in _CONTRASTS
-        or len(arguments) > (name == "treatment")
-        or not isinstance(levels, list | None)
-    ):
-        raise ModelError(
-            f"'{call}' is not understood. C() takes levels=[...], contr.treatment(reference), or "
-            f"one of {', '.join(f'contr.{known}' for known in _CONTRASTS)}."
-        )
-    chosen = _CONTRASTS[name](*(label(expressions.literal(a)) for a in arguments))
-    return chosen, None if levels is None else [label(level) for level in levels]
-
-
 @dataclass(frozen=True)
 class Learnt:
     """A factor's columns: all of them, and if it is categorical, those beside an intercept."""
@@ -146,17 +128,22 @@ class Learnt:
 
 
 def _categorical(factor: Factor, expression: str, levels: tuple[str, ...]) -> Learnt:
-    coding, given = _coding(factor.coding)
-    levels = tuple(given or levels)
+    coding = coding_of(factor.coding)
+    levels = coding.levels or levels
+    names = list(coding.labels or levels)
     limits.require(len(levels), limits.LEVELS, f"levels in {factor.label}", DataError)
-    if isinstance(base := getattr(coding, "base", None), str) and base not in levels:
-        raise DataError(f"'{factor.label}' has no level '{base}', only {listing(levels)}.")
+    if len(names) != len(levels):
+        raise DataError(f"'{factor.label}' needs a label for each of {listing(levels)}.")
+    if coding.reference not in (None, *names):
+        raise DataError(
+            f"'{factor.label}' has no level '{coding.reference}', only {listing(names)}."
+        )
 
     def columns(reduced: bool) -> tuple[Column, ...]:
         if reduced and len(levels) == 1:  # Kept, so that it is refused as constant.
             return columns(False)
-        matrix = coding.get_coding_matrix(list(levels), reduced_rank=reduced)
-        form = coding.get_factor_format(list(levels), reduced_rank=reduced)
+        matrix = coding.contrasts.get_coding_matrix(names, reduced_rank=reduced)
+        form = coding.contrasts.get_factor_format(names, reduced_rank=reduced)
         return tuple(
             Column(
                 form.format(name=factor.label, field=field),
@@ -168,14 +155,12 @@ def _categorical(factor: Factor, expression: str, levels: tuple[str, ...]) -> Le
     return Learnt(columns(False), columns(True))
 
 
-def learn_factor(
-    shards: Shards[Cohort], marker: str | None, factor: Factor, categorical: bool = False
-) -> Learnt:
+def learn_factor(shards: Shards[Cohort], marker: str | None, factor: Factor) -> Learnt:
     """Learn a factor of a marker's formula, or with None, of an event formula."""
     expression = expressions.freeze(
         factor.expression, lambda text: ShardedSample(shards, partial(_read, marker, text))
     )
-    categorical = categorical or factor.coding is not None
+    categorical = factor.coding is not None
     seen = shards.map(_see, marker, expression, categorical)
     if len({s.levels is None for s in seen}) > 1:
         raise DataError(f"'{factor.label}' holds numbers in some partitions and text in others.")
@@ -231,6 +216,9 @@ def interact(factors: Sequence[Sequence[Column]]) -> list[Column]:
 def expand(terms: Sequence[Term], learnt: Mapping[Factor, Learnt]) -> list[Column]:
     """The terms' columns, under formulaic's names and in its order."""
     factors = list(dict.fromkeys(factor for term in terms for factor in term))
+    # A stratum's baseline stands for its main effect, which has no columns but is spanned.
+    strata = [(factor,) for factor in factors if factor.strata]
+    terms = [*terms[:1], *strata, *terms[1:]]
     known = [learnt[factor] for factor in factors]
     products = _full_rank(
         tuple(tuple(map(factors.index, term)) for term in terms),
@@ -238,6 +226,8 @@ def expand(terms: Sequence[Term], learnt: Mapping[Factor, Learnt]) -> list[Colum
     )
     columns: list[Column] = []
     for parts in products:
+        if tuple(factors[k] for k, _ in parts) in strata:
+            continue
         columns += interact(
             [(known[k].reduced if cut else None) or known[k].full for k, cut in parts]
         )

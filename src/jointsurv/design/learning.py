@@ -15,7 +15,7 @@ from jointsurv.design.encoding import CauseEncoding, Column, Columns, Encoding, 
 from jointsurv.design.factors import Learnt, expand, interact, learn_factor, merge_levels
 from jointsurv.design.points import Points
 from jointsurv.errors import DataError, ModelError
-from jointsurv.spec import limits
+from jointsurv.spec import limits, misuse
 from jointsurv.spec.baselines import BASELINES, Events
 from jointsurv.spec.formula import Factor, RightSide
 from jointsurv.spec.model import Marker, Specification
@@ -96,7 +96,7 @@ class _Learner:
 
     def cause(self, label: str) -> CauseEncoding:
         right = self.spec.hazard_of(label)
-        levels = [learn_factor(self.shards, None, f, categorical=True).full for f in right.strata]
+        levels = [learn_factor(self.shards, None, f).full for f in right.strata]
         strata = interact(levels)
         kind, knots = self.spec.baseline_of(label)
         if BASELINES[kind].takes_knots:
@@ -124,6 +124,7 @@ def learn(spec: Specification, shards: Shards[Cohort], causes: Sequence[str]) ->
     labels = sorted({*causes, *spec.named_causes} or {"1"}, key=_in_order)
     for label in {*labels} & {"random", *(marker.name for marker in spec.parsed_markers)}:
         raise ModelError(f"'{label}' names a cause, so it cannot also name other parameters.")
+    misuse.check(spec, labels)
     learner = _Learner(spec, shards)
     markers = tuple(map(learner.marker, spec.parsed_markers))
     return Encoding(markers, tuple(map(learner.cause, labels)), *learner.span)

@@ -1,61 +1,51 @@
-"""Arithmetic inside formulas.
+"""Arithmetic on columns.
 
-Expressions have Python's syntax but are never given to Python: they are walked here, and can reach
-only columns and what functions.py and transforms.py list. That is why loading a stored fit runs no
-code.
+An expression is text in Python's syntax, which translation.py writes from what a user wrote. It is
+never given to Python: it is walked here, and can reach only columns and what functions.py and
+transforms.py list. That is why loading a stored fit runs no code.
 """
 
 import ast
-import re
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from keyword import iskeyword
 from typing import Any
 
 import numpy as np
 
 from jointsurv.errors import DataError, ModelError
-from jointsurv.spec.functions import CONSTANTS, FUNCTIONS, KINKED, OPERATORS, SINGULAR
-from jointsurv.spec.transforms import TRANSFORMS, Sample
+from jointsurv.spec import limits
+from jointsurv.spec.functions import CONSTANTS, FUNCTIONS, OPERATORS, SINGULAR, unknown_function
+from jointsurv.spec.transforms import BASES, SUMMARIES, TRANSFORMS, Sample
 
 Lookup = Callable[[str], Any]
 
 
-_DEEPEST = 100
-NAMES_HINT = "A column whose name is not a plain word goes in `backticks`."
-_BASES = TRANSFORMS.keys() - {"scale", "center", "standardize"}
-QUOTED = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
-_WORD = re.compile(rf"{QUOTED.pattern}|(?<![\w.])[^\W\d][\w.]*")
-_RESERVED = {"True", "False", "None", "in"}
-
-
-def _as_python(found: re.Match[str]) -> str:
-    """A name in backticks is a column, as is one that Python cannot spell: `from`, or x.1."""
-    word = found[0]
-    if word[0] in "`'\"":
-        return column(word[1:-1]) if word[0] == "`" else word
-    is_python = all(p.isidentifier() and not iskeyword(p) for p in word.split("."))
-    return word if is_python or word in _RESERVED else column(word)
-
-
 @lru_cache(maxsize=4096)
 def parse(text: str) -> ast.expr:
-    """The syntax tree."""
+    """The syntax tree, which is shared and must not be changed."""
     try:
-        tree = ast.parse(_WORD.sub(_as_python, " ".join(text.splitlines())).strip(), "", "eval")
+        tree = ast.parse(text, "", "eval")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise ModelError(f"Cannot read the expression '{text}'. {NAMES_HINT}") from None
+        raise ModelError(f"Cannot read the expression '{text}'.") from None
     level: list[ast.AST] = [tree]
-    for _ in range(_DEEPEST):
+    for _ in range(limits.NESTING):
         level = [child for node in level for child in ast.iter_child_nodes(node)]
     if level:
-        raise ModelError(f"An expression is nested more than {_DEEPEST} deep.")
+        raise ModelError(f"An expression is nested more than {limits.NESTING} deep.")
     return tree.body
 
 
 def column(name: str) -> str:
     """The expression for a column of any name."""
     return f"Q({name!r})"
+
+
+def constant(value: Any) -> ast.expr:
+    """The tree of a number, a piece of text, or a list of those."""
+    if isinstance(value, list):
+        return ast.List([constant(item) for item in value])
+    return parse(ast.unparse(ast.Constant(np.asarray(value).item())))
 
 
 def dotted_name(node: ast.AST) -> str | None:
@@ -71,11 +61,21 @@ def dotted_name(node: ast.AST) -> str | None:
 def function_name(node: ast.AST) -> str | None:
     """The function that a node calls, without a NumPy prefix."""
     if isinstance(node, ast.Call) and dotted_name(node) is None:
-        return re.sub(r"^(np|numpy)\.", "", dotted_name(node.func) or "")
+        return (dotted_name(node.func) or "").removeprefix("np.").removeprefix("numpy.")
     return None
 
 
-def _operands(node: ast.AST) -> list[ast.expr]:
+def operation(node: ast.AST) -> str:
+    """The name of a node's operator or function, or nothing."""
+    match node:
+        case ast.UnaryOp(op=op) | ast.BinOp(op=op) | ast.Compare(ops=[op]):
+            return type(op).__name__
+    return function_name(node) or ""
+
+
+def operands(node: ast.AST) -> list[ast.expr]:
+    """What a node is computed from. Raises ModelError if it is not allowed."""
+    name = operation(node)
     match node:
         case _ if dotted_name(node) is not None:
             return []
@@ -83,58 +83,87 @@ def _operands(node: ast.AST) -> list[ast.expr]:
             return []
         case ast.List(items) | ast.Tuple(items):
             return items
-        case ast.UnaryOp(op, operand) if type(op) in OPERATORS:
+        case ast.UnaryOp(_, operand) if name in OPERATORS:
             return [operand]
-        case ast.BinOp(left, op, right) if type(op) in OPERATORS:
+        case ast.BinOp(left, _, right) | ast.Compare(left, _, [right]) if name in OPERATORS:
             return [left, right]
-        case ast.Compare(left, [test], [right]) if type(test) in OPERATORS:
-            return [left, right]
-        case ast.Call(_, [first, *rest], keywords) if function_name(node) in TRANSFORMS:
+        case ast.Call(_, [first, *rest], keywords) if name in TRANSFORMS or name in SUMMARIES:
             return [first, *rest, *(keyword.value for keyword in keywords)]
-        case ast.Call(_, arguments, []) if function := FUNCTIONS.get(function_name(node) or ""):
+        case ast.Call(_, given, keywords) if name in FUNCTIONS:
             # A NumPy function would take one more as an array to overwrite.
-            if len(arguments) == getattr(function, "nin", len(arguments)):
-                return arguments
-    raise ModelError(
-        f"'{ast.unparse(node)}' is not allowed in a formula. Use columns, arithmetic (** for a "
-        f"power), comparisons and these functions: {', '.join(sorted(FUNCTIONS | TRANSFORMS))}. "
-        "Anything else can be computed as a column first."
-    )
+            wanted = _count_of_arguments(name)
+            if len(given) == wanted and not keywords:
+                return given
+            raise ModelError(f"'{ast.unparse(node)}' must have {wanted} unnamed argument(s).")
+        case ast.Call() if name in TRANSFORMS or name in SUMMARIES:
+            raise ModelError(f"'{ast.unparse(node)}' needs a column as its first argument.")
+        case ast.Call():
+            raise unknown_function(name)
+    raise ModelError(f"'{ast.unparse(node)}' is not allowed in a formula.")
 
 
-def _walk(node: ast.expr) -> Iterator[ast.expr]:
+@lru_cache
+def _count_of_arguments(name: str) -> int:
+    function = inspect.unwrap(FUNCTIONS[name])
+    return getattr(function, "nin", 0) or len(inspect.signature(function).parameters)
+
+
+def walk(node: ast.expr) -> Iterator[ast.expr]:
     yield node
-    for operand in _operands(node):
-        yield from _walk(operand)
+    for operand in operands(node):
+        yield from walk(operand)
 
 
-def _names(node: ast.expr) -> tuple[str, ...]:
-    found = (dotted_name(part) for part in _walk(node))
+def names(node: ast.expr) -> tuple[str, ...]:
+    """The columns that a node reads."""
+    found = (dotted_name(part) for part in walk(node))
     return tuple(dict.fromkeys(n for n in found if n is not None and n not in CONSTANTS))
 
 
 def has_basis(node: ast.expr) -> bool:
     """Whether it holds a spline or a polynomial, and so has several columns."""
-    return any(function_name(part) in _BASES for part in _walk(node))
+    return any(function_name(part) in BASES for part in walk(node))
+
+
+def _check_setting(node: ast.expr, call: ast.Call) -> None:
+    """Refuse a setting, such as knots, that differs by row."""
+    if function_name(node) in SUMMARIES:
+        return _check_values(node)
+    if (name := dotted_name(node)) is not None and name not in CONSTANTS:
+        raise ModelError(
+            f"In '{ast.unparse(call)}', '{name}' must be a constant. A formula cannot see the "
+            "caller's variables, so write the numbers out."
+        )
+    for operand in operands(node):
+        _check_setting(operand, call)
 
 
 def _check_values(node: ast.expr) -> None:
     """Refuse what cannot give a value for each row from that row alone."""
-    operands, text = _operands(node), ""
+    by_row = operands(node)
+    problem = ""
     match node:
         case ast.List() | ast.Tuple() | ast.Constant(None):
-            text = "stands where a column or a number is needed"
+            problem = "stands where a column or a number is needed"
         case ast.Compare(left, [ast.In()], [options]):
-            operands = [left]
-            if _names(options) or not isinstance(options, ast.List | ast.Tuple):
-                text = "needs a list of values after 'in'"
-        case ast.Call() if function_name(node) in TRANSFORMS:
-            if any(map(has_basis, operands)):
-                text = "transforms a spline or polynomial's several columns"
-            operands = operands[:1]
-    if text:
-        raise ModelError(f"'{ast.unparse(node)}' {text}.")
-    for operand in operands:
+            by_row = [left]
+            if names(options) or not isinstance(options, ast.List | ast.Tuple):
+                problem = "needs a list of values, such as c(1, 2), to look in"
+        case ast.Compare(_, _, [ast.List()]):
+            problem = "compares with several values. Write x %in% c(1, 2)"
+        case ast.Call(_, [_, _, *_]) if function_name(node) in ("min", "max"):
+            problem = f"has several arguments. Row by row, write p{function_name(node)}()"
+        case ast.Call(_, [_, _, *_]) if function_name(node) in SUMMARIES.keys() - {"quantile"}:
+            problem = "summarises one column, and takes no other argument"
+        case ast.Call() if function_name(node) in TRANSFORMS or function_name(node) in SUMMARIES:
+            if any(map(has_basis, by_row)):
+                problem = "transforms a spline or polynomial's several columns"
+            for argument in by_row[1:]:
+                _check_setting(argument, node)
+            by_row = by_row[:1]
+    if problem:
+        raise ModelError(f"'{ast.unparse(node)}' {problem}.")
+    for operand in by_row:
         _check_values(operand)
 
 
@@ -142,47 +171,59 @@ def _check_values(node: ast.expr) -> None:
 def variables(text: str) -> tuple[str, ...]:
     """The columns that an expression reads. Raises ModelError if it is not allowed."""
     _check_values(parse(text))
-    return _names(parse(text))
+    return names(parse(text))
 
 
 def numeric_variables(text: str) -> list[str]:
     """The columns that an expression does arithmetic on, or compares with a number."""
     found: list[str | None] = []
-    for node in _walk(parse(text)):
-        operands = _operands(node)
+    for node in walk(parse(text)):
+        parts = operands(node)
         if isinstance(node, ast.Compare):
-            constants = [p.value for o in operands for p in _walk(o) if isinstance(p, ast.Constant)]
+            constants = [p.value for o in parts for p in walk(o) if isinstance(p, ast.Constant)]
             if not constants or any(isinstance(value, str) for value in constants):
                 continue
         if function_name(node) != "I":
-            found += map(dotted_name, operands[:1] if function_name(node) == "where" else operands)
+            found += map(dotted_name, parts[:1] if function_name(node) == "where" else parts)
     return [name for name in variables(text) if name in found]
 
 
+def compared_values(text: str) -> Iterator[tuple[str, ast.expr]]:
+    """Each column that is tested for being equal to a constant, with that constant."""
+    for node in walk(parse(text)):
+        if operation(node) in ("Eq", "NotEq", "In"):
+            left, right = operands(node)
+            for subject, value in ((left, right), (right, left)):
+                name = dotted_name(subject)
+                if name is not None and name not in CONSTANTS and not names(value):
+                    options = operands(value) if operation(node) == "In" else [value]
+                    yield from ((name, option) for option in options)
+
+
 def learns(text: str) -> bool:
-    """Whether an expression has a transform that learns from the data."""
-    return any(function_name(node) in TRANSFORMS for node in _walk(parse(text)))
+    """Whether an expression has a transform or a summary, which learn from the data."""
+    return any(function_name(node) in TRANSFORMS | SUMMARIES for node in walk(parse(text)))
 
 
 def _value(node: ast.expr, lookup: Lookup) -> Any:
     if (name := dotted_name(node)) is not None:
         return CONSTANTS[name] if name in CONSTANTS else lookup(name)
-    values = [_value(operand, lookup) for operand in _operands(node)]
+    values = [_value(operand, lookup) for operand in operands(node)]
+    name = operation(node)
     match node:
         case ast.Constant(int() | float() as number) if not isinstance(number, bool):
             return np.float64(number)  # As floats, no power of literals can take long.
         case ast.Constant(value):
             return value
-        case ast.UnaryOp(op=op) | ast.BinOp(op=op):
-            return OPERATORS[type(op)](*values)
-        case ast.Compare(ops=[test]):
-            return OPERATORS[type(test)](*values)
-        case ast.Call(args=positional, keywords=keywords):
-            called, count = function_name(node) or "", len(positional)
-            function = TRANSFORMS[called].apply if called in TRANSFORMS else FUNCTIONS[called]
+        case ast.List() | ast.Tuple():
+            return values
+        case ast.Call() if name in SUMMARIES:
+            raise ModelError(f"{name}() belongs in a term. Here, compute it as a column first.")
+        case ast.Call(args=positional, keywords=keywords) if name in TRANSFORMS:
+            count = len(positional)
             named = {str(key.arg): v for key, v in zip(keywords, values[count:], strict=True)}
-            return function(*values[:count], **named)
-    return values
+            return TRANSFORMS[name].apply(*values[:count], **named)
+    return (OPERATORS.get(name) or FUNCTIONS[name])(*values)
 
 
 def evaluate(text: str, lookup: Lookup) -> Any:
@@ -205,31 +246,60 @@ def literal(node: ast.expr) -> Any:
     return evaluate(ast.unparse(node), no_column)
 
 
+def _wrong_arguments(call: ast.Call, detail: str) -> ModelError:
+    return ModelError(f"'{ast.unparse(call)}' has the wrong arguments: {detail}.")
+
+
+def arguments(
+    call: ast.Call, parameters: Sequence[str], required: int = 0, skip: int = 0
+) -> dict[str, ast.expr]:
+    """A call's arguments, in the parameters' order. As in R, a name may be cut short."""
+    given: dict[str, ast.expr] = {}
+    for keyword in call.keywords:
+        name = str(keyword.arg)
+        begun = [known for known in parameters if known.lower().startswith(name.lower())]
+        matches = [name] if name in parameters else begun
+        if len(matches) != 1 or matches[0] in given:
+            known = ", ".join(parameters) or "no others"
+            raise _wrong_arguments(call, f"{name}= is unknown or repeated. It takes {known}")
+        given[matches[0]] = keyword.value
+    free = [name for name in parameters if name not in given]
+    if len(call.args) - skip > len(free):
+        raise _wrong_arguments(call, "there are too many")
+    given |= dict(zip(free, call.args[skip:], strict=False))
+    if missing := [name for name in parameters[:required] if name not in given]:
+        raise _wrong_arguments(call, f"it needs {missing[0]}")
+    return {name: given[name] for name in parameters if name in given}
+
+
 def call_with(function: Callable[..., Any], call: ast.Call, *first: Any, skip: int = 1) -> Any:
     """Call a function with `first`, then the call's literal arguments after the skipped ones."""
-    named = {str(keyword.arg): literal(keyword.value) for keyword in call.keywords}
+    parameters = list(inspect.signature(function).parameters)[len(first) :]
+    given = arguments(call, parameters, skip=skip)
     try:
-        return function(*first, *map(literal, call.args[skip:]), **named)
-    except (TypeError, ValueError, OverflowError) as error:
+        return function(*first, **{name: literal(node) for name, node in given.items()})
+    except (TypeError, ValueError, ArithmeticError) as error:
         if isinstance(error, ModelError | DataError):
             raise
-        detail = str(error).split("() ")[-1]
-        raise ModelError(f"'{ast.unparse(call)}' has the wrong arguments: {detail}.") from None
+        raise _wrong_arguments(call, str(error).split("() ")[-1]) from None
 
 
 def freeze(text: str, sample_of: Callable[[str], Sample]) -> str:
-    """Rewrite each transform with what it learns from its argument's sample."""
+    """Rewrite each transform with what it learns from the data, and each summary as a number."""
 
     class Freezer(ast.NodeTransformer):
         def visit_Call(self, call: ast.Call) -> ast.expr:
             self.generic_visit(call)
-            if (name := function_name(call)) not in TRANSFORMS:
+            name = function_name(call) or ""
+            if name not in TRANSFORMS | SUMMARIES:
                 return call
-            argument = ast.unparse(call.args[0])
-            learnt = call_with(TRANSFORMS[name].learn, call, sample_of(argument))
-            return parse(f"{name}({argument}, {', '.join(f'{k}={v}' for k, v in learnt.items())})")
+            sample = sample_of(ast.unparse(call.args[0]))
+            if name in SUMMARIES:
+                return constant(np.asarray(call_with(SUMMARIES[name], call, sample)).tolist())
+            learnt = call_with(TRANSFORMS[name].learn, call, sample)
+            settings = [ast.keyword(key, constant(value)) for key, value in learnt.items()]
+            return ast.Call(ast.Name(name), call.args[:1], settings)
 
-    # The cached tree is shared, so a fresh one is rewritten.
     return ast.unparse(Freezer().visit(parse.__wrapped__(text)))
 
 
@@ -240,33 +310,14 @@ def setting(node: ast.expr, name: str, default: Any) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def switches(text: str, time: str) -> tuple[tuple[str, float], ...]:
-    """Pairs (expression, level): the text is not smooth in time where one crosses its level."""
-    found: list[tuple[str, float]] = []
-    for node in _walk(parse(text)):
-        if time not in _names(node):
-            continue
-        name, parts = function_name(node), [f"({ast.unparse(o)})" for o in _operands(node)]
-        if name in TRANSFORMS:
-            found += [(parts[0], float(knot)) for knot in setting(node, "knots", [])]
-        elif name in ("floor", "ceil") or type(getattr(node, "op", 0)) in (ast.Mod, ast.FloorDiv):
-            found += [(" / ".join(parts), float(k)) for k in range(-100, 400)]
-        elif name in ("abs", "sign"):
-            found.append((parts[0], 0.0))
-        elif isinstance(node, ast.Compare) or (name in KINKED and name != "where"):
-            found += [(f"{parts[0]} - {other}", 0.0) for other in parts[1:]]
-    return tuple(dict.fromkeys(found))
-
-
-@lru_cache(maxsize=4096)
 def is_singular(text: str, time: str) -> bool:
     """Whether the text takes a logarithm or fractional power of time."""
-    for node in _walk(parse(text)):
+    for node in walk(parse(text)):
         match node:
             case ast.BinOp(_, ast.Pow(), ast.Constant(int())):
                 continue
-            case ast.BinOp(base, ast.Pow(), _) if time in _names(base):
+            case ast.BinOp(base, ast.Pow(), _) if time in names(base):
                 return True
-            case ast.Call() if function_name(node) in SINGULAR and time in _names(node):
+            case ast.Call() if function_name(node) in SINGULAR and time in names(node):
                 return True
     return False

@@ -12,7 +12,7 @@ from scipy.special import betainc, expit, gammaincc, log_ndtr, logit, ndtr
 
 from jointsurv.arrays import Floats, Mask
 from jointsurv.errors import ModelError
-from jointsurv.spec import expressions
+from jointsurv.spec import expressions, translation
 from jointsurv.spec.blocks import Block, Increasing, LogScale, Reciprocal
 
 
@@ -199,7 +199,7 @@ FAMILIES = {cls.name: cls for cls in (Gaussian, Binomial, Poisson, NegativeBinom
 
 def family(text: str) -> Family:
     """Parse a family's name, or "gaussian(lower=..., upper=...)"."""
-    match expressions.parse(str(text)):
+    match expressions.parse(translation.expression(str(text))):
         case ast.Name(name) if name in FAMILIES:
             return FAMILIES[name]()
         case ast.Call(ast.Name("gaussian"), [], keywords):

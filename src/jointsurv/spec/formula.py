@@ -1,16 +1,16 @@
-"""Formulas taken apart into terms. formulaic does the algebra; the rest of the syntax is here."""
+"""A formula's parts: its response or Surv(), terms, bar term, offsets and strata."""
 
 import ast
 import re
-from dataclasses import dataclass
-from math import prod
-
-from formulaic import SimpleFormula
-from formulaic.parser import DefaultFormulaParser
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from jointsurv.errors import ModelError
-from jointsurv.spec import expressions, limits
+from jointsurv.spec import expressions, limits, syntax, terms, translation
 from jointsurv.spec.associations import ASSOCIATIONS, Association
+from jointsurv.spec.syntax import Node
+
+CATEGORICAL = ("C", "factor", "ordered", "relevel")
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,13 @@ class Link:
 
 @dataclass(frozen=True)
 class Factor:
-    """One operand of a term: an expression of columns, a C() of one, or a link."""
+    """One operand of a term: an expression of columns, a categorical one, or a link."""
 
     label: str
     expression: str = ""
-    coding: str | None = None  # The whole C() call.
+    coding: str | None = None  # The whole call of C(), factor() or the like.
     link: Link | None = None
+    strata: tuple["Factor", ...] = ()  # The arguments of strata().
 
 
 Term = tuple[Factor, ...]  # The intercept has no factors.
@@ -47,25 +48,14 @@ class RightSide:
         return [factor.link for term in self.terms for factor in term if factor.link]
 
     @property
+    def factors(self) -> list[Factor]:
+        """Those that are computed from columns, offsets aside."""
+        every = (f for term in (*self.terms, *self.random, self.strata) for f in term)
+        return [factor for factor in every if not factor.link]
+
+    @property
     def expressions(self) -> list[str]:
-        """What its terms compute from columns, offsets aside."""
-        factors = (f for term in (*self.terms, *self.random, self.strata) for f in term)
-        return [factor.expression for factor in factors if not factor.link]
-
-
-def _masked(text: str) -> str:
-    return expressions.QUOTED.sub(lambda quoted: "_" * len(quoted[0]), text)
-
-
-def _split(text: str, separator: str) -> list[str]:
-    """Split where the separator is outside all brackets and quotes."""
-    parts, depth, start = [], 0, 0
-    for place, character in enumerate(_masked(text)):
-        depth += (character in "([{") - (character in ")]}")
-        if character == separator and depth == 0:
-            parts.append(text[start:place])
-            start = place + 1
-    return [*parts, text[start:]]
+        return [factor.expression for factor in self.factors]
 
 
 def sides(formula: str) -> tuple[str, str]:
@@ -73,141 +63,156 @@ def sides(formula: str) -> tuple[str, str]:
     if not isinstance(formula, str):
         raise ModelError(f"A formula must be text, not {formula!r}.")
     limits.require(len(formula), limits.FORMULA_CHARACTERS, "characters in a formula")
-    parts = _split(formula, "~")
-    if len(parts) != 2:
+    tildes = list(syntax.outside_brackets(formula, "~"))
+    if len(tildes) != 1:
         raise ModelError(f"The formula '{formula}' needs one ~ and balanced brackets.")
-    return parts[0].strip(), parts[1].strip()
+    return formula[: tildes[0]].strip(), formula[tildes[0] + 1 :].strip()
 
 
 def response(formula: str) -> tuple[str, str]:
-    """A marker formula's left side, and the column that the marker is named after by default."""
+    """A marker's response, and the column that the marker is named after by default."""
     left = sides(formula)[0]
-    if not (columns := expressions.variables(left) if left else ()):
+    text = translation.expression(left or "1")
+    if not (columns := expressions.variables(text)):
         raise ModelError(f"The formula '{formula}' needs a response column before the ~.")
-    if expressions.learns(left):
+    if expressions.learns(text):
         raise ModelError(f"Compute the response '{left}' as a column first.")
-    return left, columns[0]
+    return text, columns[0]
 
 
-def _most_terms(text: str, depth: int = 0) -> int:
-    """A bound on the terms that the text expands to, found without expanding it."""
-    limits.require(depth, 50, "nested brackets in a formula")
-    text = text.strip().replace("**", "^").replace("%in%", "/")
-    for separator in "+-*/:^":
-        parts = _split(text, separator)
-        if len(parts) == 1:
-            continue
-        counts = [_most_terms(part, depth) for part in parts]
-        limits.require(max(counts), limits.FORMULA_TERMS, "terms in a formula")
-        if separator == "^":
-            power = prod(int(digits[:3]) for digits in re.findall(r"\d+", " ".join(parts[1:])))
-            limits.require(power, 10, "factors in a power of terms")
-            return int(counts[0] ** power)
-        if separator == "*":
-            return prod(count + 1 for count in counts) - 1
-        return prod(counts) if separator == ":" else sum(counts)
-    return _most_terms(text[1:-1], depth + 1) if text.startswith(("(", "[")) else 1
+def _label(node: Node) -> str:
+    """A factor's name: spaced as formulaic would have it, or as written if only R could read it."""
+    if node.kind in ("name", "quoted"):
+        return node.value
+    if node.kind == "{" and len(node.operands) == 1:
+        node = node.operands[0]
+    pieces = re.split("(`[^`]*`)", node.source)
+    masked = "".join(f"_quoted{k}_" if k % 2 else piece for k, piece in enumerate(pieces))
+    with suppress(ModelError):
+        spaced = ast.unparse(expressions.parse(masked))
+        spaced = re.sub(r"_quoted(\d+)_", lambda found: pieces[int(found[1])], spaced)
+        if "^" not in masked and translation.expression(spaced) == translation.expression(node):
+            return spaced
+    return " ".join(node.source.split())
 
 
-def _grouping(node: ast.expr) -> str:
-    """The argument of C() or strata()."""
+def _categorical(label: str, node: ast.expr) -> Factor:
+    """A factor whose values are levels, from any calls of factor() or the like around them."""
+    coding = ast.unparse(node) if expressions.function_name(node) in CATEGORICAL else "C()"
+    while isinstance(node, ast.Call) and expressions.function_name(node) in CATEGORICAL:
+        if not node.args:
+            raise ModelError(f"'{label}' needs a column as its first argument.")
+        node = node.args[0]
     if not expressions.variables(text := ast.unparse(node)) or expressions.has_basis(node):
-        raise ModelError(f"C() and strata() take one column, not {text}.")
-    return text
+        raise ModelError(f"C(), factor() and strata() take one column, not {text}.")
+    return Factor(label, text, coding)
 
 
-def _factor(label: str, is_column: bool) -> Factor:
-    if is_column:
-        return Factor(label, expressions.column(label))
-    node = expressions.parse(label)
-    name = expressions.function_name(node)
-    if isinstance(node, ast.Call) and node.args:
-        if name in ASSOCIATIONS:
-            marker = expressions.dotted_name(node.args[0]) or ast.unparse(node.args[0])
-            return Factor(label, link=Link(marker, expressions.call_with(ASSOCIATIONS[name], node)))
-        if name in ("C", "factor"):
-            return Factor(label, _grouping(node.args[0]), coding=label)
-    return Factor(label, ast.unparse(node))
+def _stratum(argument: Node) -> Factor:
+    node = expressions.parse(translation.expression(argument))
+    return _categorical(expressions.dotted_name(node) or _label(argument), node)
 
 
-def _terms(text: str) -> list[Term]:
-    limits.require(_most_terms(text), limits.FORMULA_TERMS, "terms in a formula")
-    try:
-        parsed = DefaultFormulaParser(feature_flags=set()).get_terms(text)
-        terms = SimpleFormula(parsed.root)
-    except Exception as error:  # Bad syntax reaches many of Python's own errors in formulaic.
-        reason = str(error).partition("\n")[0]
-        if isinstance(error, SyntaxError):
-            reason = f"{error.msg}. {expressions.NAMES_HINT}"
-        raise ModelError(f"Cannot read the formula '{text}': {reason}") from None
-    if any(f.eval_method.value == "literal" and f.expr != "1" for t in terms for f in t.factors):
-        raise ModelError(f"'{text}' multiplies a term by a number. Write that inside I().")
-    return [
-        tuple(
-            _factor(factor.expr, factor.eval_method.value == "lookup")
-            for factor in term.factors
-            if factor.eval_method.value != "literal"
-        )
-        for term in terms
-    ]
+def _factor(node: Node) -> Factor:
+    if node.kind in ("name", "quoted"):
+        if node.source == ".":
+            raise ModelError("A formula cannot use '.' for the other columns. Name each.")
+        return Factor(node.value, expressions.column(node.value))
+    if node.kind == "(" and node.operands[0].kind in ("|", "||"):
+        raise ModelError(f"A bar term such as '{node.source}' can only be added to other terms.")
+    if node.kind not in ("call", "(", "{"):
+        raise ModelError(f"'{node.source}' is not a term. Put an expression of columns inside I().")
+    text = translation.expression(node)
+    label = _label(node)
+    call = expressions.parse(text)
+    function = expressions.function_name(call)
+    if function in CATEGORICAL:
+        return _categorical(label, call)
+    if node.calls("strata"):
+        if node.keywords or not node.operands:
+            raise ModelError(f"'{label}' must name one or more columns, and nothing else.")
+        return Factor(label, strata=tuple(map(_stratum, node.operands)))
+    if isinstance(call, ast.Call) and call.args and function in ASSOCIATIONS:
+        marker = expressions.dotted_name(call.args[0]) or ast.unparse(call.args[0])
+        return Factor(label, link=Link(marker, expressions.call_with(ASSOCIATIONS[function], call)))
+    return Factor(label, text)
 
 
-def _take_bar(text: str) -> tuple[str, list[Term], str | None]:
-    """The text without its bar term, then that term's effects and grouping column."""
-    rest, bars = [], []
-    for part in _split(text, "+"):
-        term, *removed = (piece.strip() for piece in _split(part, "-"))
-        inner = _split(term[1:-1], "|") if term[:1] + term[-1:] == "()" else []
-        if len(inner) > 1:
-            bars.append(inner)
-            rest += ["-" + piece for piece in removed]
-        else:
-            rest.append(part)
+def _is_bar(part: terms.Summand) -> bool:
+    added, node = part
+    return added and node.kind == "(" and node.operands[0].kind in ("|", "||")
+
+
+def _bar_term(text: str, bars: list[Node]) -> tuple[list[Term], str | None]:
+    """The random effects, and the column that groups them."""
     if not bars:
-        return text, [], None
-    if len(bars) > 1 or len(bars[0]) > 2:
+        return [], None
+    effects, group = bars[0].operands
+    if len(bars) > 1 or bars[0].kind == "||" or effects.kind == "|":
         raise ModelError(
             f"'{text}' must have one bar term, such as (1 + t | id). For uncorrelated random "
             'effects, pass covariance="diagonal".'
         )
-    effects, group = bars[0]
-    match _terms(group):
-        case [(), (Factor(expression=name),)] if name and (
-            column := expressions.dotted_name(expressions.parse(name))
-        ):
-            return "+".join(rest), _terms(effects), column
-    raise ModelError(f"After the bar comes one column, the subject id, not '{group.strip()}'.")
+    if not (column := group.kind in ("name", "quoted", "call", "(") and _column(group)):
+        raise ModelError(
+            f"After the bar comes one column, the subject id, not '{group.source}'. A condition "
+            "with | goes inside I()."
+        )
+    random = terms.expand(terms.summands(effects), _factor)
+    if any(factor.link or factor.strata for term in random for factor in term):
+        raise ModelError("An association term or strata() cannot be a random effect.")
+    return random, column
+
+
+def _column(node: Node) -> str | None:
+    return expressions.dotted_name(expressions.parse(translation.expression(node)))
+
+
+def _offset(term: Term) -> str | None:
+    """The argument of a term that is offset()."""
+    if len(term) != 1 or not term[0].expression or term[0].coding:
+        return None
+    match expressions.parse(term[0].expression):
+        case ast.Call(ast.Name("offset"), [argument], []):
+            text = ast.unparse(argument)
+            if expressions.variables(text) or isinstance(expressions.literal(argument), float):
+                return text
+            raise ModelError(f"The offset '{text}' is not a number.")
+    return None
+
+
+def _crossed_with_strata(term: Term) -> Term:
+    """In a product, strata(g) is also the categorical factor g."""
+    crossed = []
+    for factor in term:
+        if len(factor.strata) > 1:
+            raise ModelError(f"To be crossed with a term, '{factor.label}' must name one column.")
+        crossed.append(
+            replace(factor.strata[0], label=factor.label, strata=factor.strata)
+            if factor.strata
+            else factor
+        )
+    return tuple(crossed)
 
 
 def right_side(text: str) -> RightSide:
     """Parse what follows the tilde."""
-    text, random, group = _take_bar(text)
-    terms, offsets, strata = [], [], []
-    for term in _terms(text):
-        node = (
-            expressions.parse(term[0].expression) if len(term) == 1 and not term[0].link else None
-        )
-        match node:
-            case ast.Call(ast.Name("offset"), [argument], []):
-                offsets.append(ast.unparse(argument))
-            case ast.Call(ast.Name("strata"), arguments, []):
-                for argument in arguments:
-                    source = _grouping(argument)
-                    strata.append(Factor(expressions.dotted_name(argument) or source, source))
-            case _:
-                terms.append(term)
-    if any(sum(bool(factor.link) for factor in term) > 1 for term in terms):
+    parts = terms.summands(syntax.read(text.strip() or "1"))
+    random, group = _bar_term(text, [part[1].operands[0] for part in parts if _is_bar(part)])
+    every = terms.expand([part for part in parts if not _is_bar(part)], _factor)
+    if any(sum(bool(factor.link) for factor in term) > 1 for term in every):
         raise ModelError(f"'{text}' multiplies two association terms, which is not supported.")
-    if any(factor.link for term in random for factor in term):
-        raise ModelError("An association term cannot be a random effect.")
-    right = RightSide(tuple(terms), tuple(random), group, tuple(offsets), tuple(strata))
-    for factor in right.expressions:
-        if not expressions.variables(factor):
-            raise ModelError(f"The term '{factor}' reads no column.")
-    for offset in offsets:
-        is_constant = not expressions.variables(offset)
-        if is_constant and not isinstance(expressions.literal(expressions.parse(offset)), float):
-            raise ModelError(f"The offset '{offset}' is not a number.")
+    fixed, offsets = [], []
+    for term in every:
+        if offset := _offset(term):
+            offsets.append(offset)
+        elif not (len(term) == 1 and term[0].strata):
+            fixed.append(_crossed_with_strata(term))
+    strata = dict.fromkeys(each for term in every for factor in term for each in factor.strata)
+    right = RightSide(tuple(fixed), tuple(random), group, tuple(offsets), tuple(strata))
+    for factor in right.factors:
+        if not expressions.variables(factor.expression):
+            raise ModelError(f"The term '{factor.label}' reads no column.")
     return right
 
 
@@ -226,11 +231,25 @@ class Outcome:
 
 def outcome(text: str) -> Outcome:
     """Parse an event formula's left side."""
-    match expressions.parse(text or "None"):
-        case ast.Call(ast.Name("Surv"), [*entry, stop, status], []) if len(entry) < 2:
-            start = ast.unparse(entry[0]) if entry else None
-            return Outcome(start, ast.unparse(stop), ast.unparse(status))
-    raise ModelError(
-        "An event formula starts with Surv(entry, exit, status) or Surv(exit, status), "
-        f"not '{text}'."
-    )
+    call = expressions.parse(translation.expression(text or "None"))
+    given = {}
+    if isinstance(call, ast.Call) and expressions.function_name(call) == "Surv":
+        given = expressions.arguments(call, ["time", "time2", "event", "type"])
+    kind = given.pop("type", None)
+    if "time" not in given or len(given) < 2:
+        raise ModelError(
+            "An event formula starts with Surv(entry, exit, status) or Surv(exit, status), "
+            f"not '{text}'."
+        )
+    *entry, exit, status = given.values()
+    if kind and expressions.literal(kind) not in ("counting" if entry else "right", "mstate"):
+        raise ModelError(
+            f"'{text}' has the wrong type=. Surv(exit, status) is 'right', and "
+            "Surv(entry, exit, status) is 'counting'. Surv() states no other kind of censoring."
+        )
+    if expressions.function_name(status) == "factor":
+        raise ModelError(
+            f"In '{text}', leave out factor(): each value of the status is a cause already, but "
+            "for the one that censored= names."
+        )
+    return Outcome(ast.unparse(entry[0]) if entry else None, ast.unparse(exit), ast.unparse(status))

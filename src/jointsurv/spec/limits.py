@@ -9,10 +9,12 @@ CAUSES = 30
 LEVELS = 1_000
 MARKERS = 100
 MASS_POINTS = 50
+NESTING = 100
 PARAMETERS = 2_000
 RANDOM_EFFECTS = 60
 ROWS = 2_000_000_000
 ROWS_A_SUBJECT = 50_000
+STEPS_IN_TIME = 10_000
 
 
 def require(count: float, limit: int, what: str, error: type[ValueError] = ModelError) -> None:

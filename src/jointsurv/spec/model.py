@@ -35,10 +35,14 @@ class Marker:
     right: formula.RightSide
 
     @property
+    def measurements(self) -> list[str]:
+        """The expressions of its response and any detection limits."""
+        return [text for text in (self.response, self.family.lower, self.family.upper) if text]
+
+    @property
     def measurement_variables(self) -> list[str]:
         """The columns of its response and detection limits, which may have gaps."""
-        given = (self.response, self.family.lower, self.family.upper)
-        return [name for text in given if text for name in expressions.variables(text)]
+        return [name for text in self.measurements for name in expressions.variables(text)]
 
 
 def label(status: Any) -> str:
@@ -189,12 +193,18 @@ class Specification:
             return kind, None
         return kind, tuple(float(k) - self.clock_origin for k in np.atleast_1d(knots))
 
+    @property
+    def followed_markers(self) -> list[Marker]:
+        """Those whose trajectories a hazard needs."""
+        links = [link for right in self.hazards.values() for link in right.links]
+        names = {link.marker for link in links if link.association}
+        return [marker for marker in self.parsed_markers if marker.name in names]
+
     @cached_property
     def hazard_covariates(self) -> list[str]:
         """The columns that are needed between visits."""
         rights = list(self.hazards.values())
-        followed = {link.marker for right in rights for link in right.links if link.association}
-        traced = [m.right for m in self.parsed_markers if m.name in followed]
+        traced = [marker.right for marker in self.followed_markers]
         return self._covariates(traced + rights, [o for right in rights for o in right.offsets])
 
     @cached_property
@@ -217,12 +227,18 @@ class Specification:
     def _rights(self) -> list[formula.RightSide]:
         return [*(marker.right for marker in self.parsed_markers), *self.hazards.values()]
 
+    @property
+    def expressions(self) -> list[str]:
+        """Everything that the model computes from columns."""
+        texts = [text for right in self._rights for text in (*right.expressions, *right.offsets)]
+        measured = [text for marker in self.parsed_markers for text in marker.measurements]
+        return [*texts, *self.outcome.expressions, *measured]
+
     @cached_property
     def columns(self) -> list[str]:
         """Every column that the model reads, from either table."""
         names = [self.id_column, self.time, *self.covariates]
-        names += [name for text in self.outcome.expressions for name in expressions.variables(text)]
-        names += [name for marker in self.parsed_markers for name in marker.measurement_variables]
+        names += [name for text in self.expressions for name in expressions.variables(text)]
         return list(dict.fromkeys([*names, self.origin] if isinstance(self.origin, str) else names))
 
     def _covariates(self, rights: list[formula.RightSide], offsets: list[str]) -> list[str]:
