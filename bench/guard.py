@@ -9,7 +9,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from workloads import case, simulated
+from workloads import case
 
 import jointsurv as js
 
@@ -34,7 +34,7 @@ FLAWS = {
     "none": ("x", 0.0, 1.0),
     "birth cohort": ("born", 0.02, 1.0),
     "covariate": ("x", 0.5, 1.0),
-    "curve": ("I((t - 65)**2)", 0.001, 1.0),
+    "curve": ("I((t - 65) ** 2)", 0.001, 1.0),
     "skewed effects": ("skewed", 0.9, np.sqrt(1 - 0.9**2)),
 }
 
@@ -97,11 +97,11 @@ def thresholds(cohorts):
     """How often each pair of thresholds would leave the maximum of a right model."""
     rows = []
     for name in ("cohort", "strong-selection", "late-entry", "age-scale"):
+        workload = case(name)
         for n in (300, 1500):
             for seed in range(cohorts):
-                fit = case(name).model.fit(
-                    *simulated(name, n, seed), estimator="guarded", threads=1
-                )
+                data = workload.simulate(n, seed)
+                fit = workload.model.fit(*data, estimator="guarded", threads=1)
                 if fit.converged and np.isfinite(fit.loglik):
                     both = fit.entry_check().loc[fit.causes]
                     rows.append((name, n, both.p_value.iloc[0], both["shift"].abs().max()))
