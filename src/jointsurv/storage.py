@@ -23,6 +23,7 @@ from jointsurv.errors import DataError, ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.io.files import PathLike, replacing
 from jointsurv.spec import expressions
+from jointsurv.spec.format_1 import upgraded_model
 from jointsurv.spec.model import Specification
 
 FORMAT = "jointsurv fit"
@@ -158,7 +159,7 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         "max_steps": 100,
     }
     added = {"estimator": "likelihood", "cluster_df": None, "entry_check": None}
-    return content | added | {"settings": settings}
+    return content | added | {"settings": settings, "model": upgraded_model(content["model"])}
 
 
 def restore(path: PathLike, model: type[Specification]) -> tuple[Estimate, DataOptions]:
