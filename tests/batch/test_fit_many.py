@@ -146,10 +146,11 @@ class Failing(Executor):
 
     def submit(self, function, shared, task):
         future = Future()
-        if task.marker.name in self.errors:
-            future.set_exception(self.errors[task.marker.name])
+        [marker] = task.marker
+        if marker in self.errors:
+            future.set_exception(self.errors[marker])
         else:
-            self.ran.append(task.marker.name)
+            self.ran.append(marker)
             future.set_result(function(shared, task))
         return future
 

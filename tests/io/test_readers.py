@@ -3,7 +3,9 @@
 import csv
 import gzip
 import os
+import pickle
 import threading
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -62,6 +64,12 @@ SAME_TABLE = {
     "blank rows": "\n\n" + CSV.replace("\n", "\n\n  \n,,,\n"),
     "title": "Cohort export\nMade 2024-01-31, by the registry\n\n" + CSV,
     "padded title": "Cohort, 2024;;;\n;;;\n" + GERMAN,
+    "a note as wide as the table": "id,t,y,sex are from the registry\n" + CSV,
+    "a note that names the columns": "The columns are id t y sex\nsee: id, t, y, sex\n" + CSV,
+    "a note of as many words": "Registry,export,by,site\n" + CSV,
+    "a long title": "A line of the title, with words\n" * 49 + CSV,
+    "a long title and semicolons": "A line, of the title, with commas\n" * 49 + GERMAN,
+    "aligned": CLEAN.to_string(index=False, float_format="{:.17g}".format),
     "Excel's hint": "sep=;\n" + GERMAN,
     "trailing delimiters": CSV.replace("\n", ",\n"),
     "trailing delimiters below the header": CSV.replace("m\n", "m,\n").replace("f\n", "f,\n"),
@@ -72,7 +80,20 @@ SAME_TABLE = {
     "ids with a decimal point": CLEAN.astype({"id": float}).to_csv(index=False),
 } | {
     f"missing as {spelling}": CLEAN.to_csv(index=False, na_rep=spelling)
-    for spelling in ("NA", "n/a", "#N/A", "NaN", "NULL", "null", ".", "-", "?", "None", " ", "\\N")
+    for spelling in (
+        "NA",
+        "n/a",
+        "#N/A",
+        "NaN",
+        "NULL",
+        "#DIV/0!",
+        ".",
+        "-",
+        "?",
+        "None",
+        " ",
+        "\\N",
+    )
 }
 
 
@@ -98,9 +119,12 @@ def test_usual_forms_give_the_clean_table(read, form, options):
         ('id,y\n1,"1,234"\n2,980\n', "1,234.*decimal="),
         ("id;y\n1;1.234\n2;980\n", "1.234.*decimal="),
         ("id\ty\n1\t1,234\n2\t980\n", "1,234.*decimal="),
-        ("id,sex\n1,féminin\n".encode("cp1252"), "encoding="),
-        (CSV.encode("utf-16"), "encoding="),
-        (CSV.encode("utf-16-le"), "encoding="),
+        ("id\ty\n1\t2\t\n2\t3\t\n", "row number at the start"),
+        ("id,y\n1.23457E+11,1\n", "1.23457E.11, which has been rounded"),
+        (b"%PDF-1.4\n1 0 obj\n", "application/pdf"),
+        (b"SQLite format 3\0" + bytes(100), "sqlite"),
+        (CLEAN.to_parquet(), "parquet"),
+        (pickle.dumps(CLEAN), "binary file"),
     ],
 )
 def test_doubtful_files_are_refused_with_the_cause(read, content, message):
@@ -113,7 +137,7 @@ def test_options_settle_what_is_in_doubt(read):
     assert read("id;y\n1;1.234\n", decimal=".").y.tolist() == [1.234]
     assert read('id,y\n1,"1,234"\n', decimal=",").y.tolist() == [1.234]
     assert read('id,y\n1,"1,234"\n', decimal=".").y.tolist() == [1234]
-    assert read("id,sex\n1,féminin\n".encode("cp1252"), encoding="cp1252").sex[0] == "féminin"
+    assert read("id,sex\n1,жен\n".encode("cp1251"), encoding="cp1251").sex[0] == "жен"
     assert_clean(read(CSV.encode("utf-16"), encoding="utf-16"))
     assert_clean(read(CLEAN.fillna(-99).to_csv(index=False), missing=["-99"]))
     assert_clean(read(CLEAN.to_csv(index=False, na_rep="not done"), missing="not done"))
@@ -167,6 +191,42 @@ def test_columns_that_are_not_wanted_cannot_spoil_a_file(read):
     assert table.to_dict("list") == {"id": [1], "y": [2]}
 
 
+@pytest.mark.parametrize("delimiter", ",\t|;")
+def test_a_column_that_is_not_wanted_never_changes_a_number(read, delimiter):
+    content = 'id@y@codes\n1@1.204@"1,2"\n2@980@"3"\n'.replace("@", delimiter)
+    if delimiter == ";":
+        with pytest.raises(js.DataError, match=r"1\.204.*decimal="):
+            read(content, columns=["id", "y"])
+        return
+    assert read(content, columns=["id", "y"]).y.tolist() == [1.204, 980]
+    with pytest.warns(UserWarning, match=r"read as 1\.204"):
+        assert read(content).y.tolist() == [1.204, 980]
+    with pytest.raises(js.DataError, match=r"1\.204.*decimal="):
+        read(content, columns=["id", "y", "codes"])
+
+
+def test_other_columns_of_numbers_show_the_decimal_mark(read):
+    assert read('id,y,x\n1,"1,204",2.5\n').y[0] == 1204
+    assert read("id;y;x\n1;1,204;2,5\n", columns=["y"]).y[0] == 1.204
+    assert read("id;y;x\n1;1.204;2.5\n", columns=["y"]).y[0] == 1.204
+    with pytest.warns(UserWarning, match="read as 1204"):
+        assert read("id;y;x\n1;1.204;2,5\n").y[0] == 1204
+    with pytest.raises(js.DataError, match="decimal="):  # Among words, 1,2 is no number.
+        read("id;y;x\n1;1.204;1,2\n2;980;1,2,3\n")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("plain_rows", [0, 60_000])
+def test_usual_encodings_need_no_option(read, encoding, plain_rows):
+    content = "id,sex\n" + "1,m\n" * plain_rows + "2,féminin\n"
+    assert read(content.encode(encoding)).sex.iloc[-1] == "féminin"
+
+
+@pytest.mark.parametrize("date", ["02jan1950", "02JAN1950", "2 Jan 1950", "02-Jan-1950"])
+def test_a_date_that_names_its_month_needs_no_format(read, date):
+    assert read(f"id,born\n1,{date}\n").born[0] == pd.Timestamp("1950-01-02")
+
+
 def test_a_header_alone_is_an_empty_table(read):
     table = read("id,t,y\n")
     assert (list(table), len(table)) == (["id", "t", "y"], 0)
@@ -174,6 +234,17 @@ def test_a_header_alone_is_an_empty_table(read):
 
 def test_compressed_text(read):
     assert_clean(read(gzip.compress(GERMAN.encode()), "table.csv.gz"))
+
+
+def test_an_archive_of_one_table(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "table.csv.zip", "w") as archive:
+        archive.writestr("export/table.csv", GERMAN)
+        archive.writestr("__MACOSX/export/._table.csv", b"\0")
+    assert_clean(read_table(path))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("other.csv", CSV)
+    with pytest.raises(js.DataError, match=r"one file, but holds export/table\.csv, other\.csv"):
+        read_table(path)
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
@@ -216,6 +287,7 @@ def test_whatever_a_csv_writer_writes_is_read_back_exactly(
         ("TABLE.DTA", lambda path: pyreadstat.write_dta(CLEAN, str(path))),
         ("five.xpt", lambda path: pyreadstat.write_xport(CLEAN, str(path), file_format_version=5)),
         ("eight.xpt", lambda path: pyreadstat.write_xport(CLEAN, str(path))),
+        ("table.zsav", lambda path: pyreadstat.write_sav(CLEAN, str(path), compress=True)),
         ("table.sav", lambda path: pyreadstat.write_sav(CLEAN, str(path))),
     ],
 )
@@ -226,10 +298,50 @@ def test_binary_formats(tmp_path, name, write):
     assert read_table(tmp_path / name, missing=[980]).y.isna().sum() == 2
 
 
-@pytest.mark.parametrize("ending", ["parquet", "xlsx", "dta", "xpt", "sas7bdat", "sav", "csv.gz"])
+@pytest.mark.parametrize(
+    "ending", ["parquet", "xlsx", "dta", "xpt", "sas7bdat", "sav", "rds", "csv.gz", "zip"]
+)
 def test_damaged_files(read, ending):
     with pytest.raises(js.DataError, match=f"Cannot read .*table.{ending}"):
         read(CSV, f"table.{ending}")
+
+
+@pytest.mark.parametrize("kind", ["float32", "float64"])
+def test_a_code_for_missing_in_single_precision(tmp_path, kind):
+    table = pd.DataFrame({"y": np.float32([99.9, 1.5]).astype(kind), "site": ["unknown", "a"]})
+    table.to_parquet(tmp_path / "a.parquet")
+    table.to_stata(tmp_path / "a.dta", write_index=False)
+    for path in tmp_path.iterdir():
+        found = read_table(path, missing=["99.9", "unknown"])
+        assert found.isna().to_numpy().tolist() == [[True, True], [False, False]]
+
+
+@pytest.mark.parametrize(
+    ("ending", "display", "number"),
+    [
+        *(("dta", f, 366) for f in ("%td", "%tdDD/NN/CCYY", "%tdMon_dd,_CCYY", "%-td", "%dD_m_Y")),
+        ("dta", "%tcDD/NN/CCYY_HH:MM", 366 * 86400_000),
+        *(("xpt", f, 366) for f in ("DATE9.", "DATE11.", "DDMMYYS10.", "MONYY7.", "E8601DA10.")),
+        *(("xpt", f, 366 * 86400) for f in ("DTDATE9.", "DATETIME22.3", "E8601DN10.")),
+        *(("sav", f, (366 + 137775) * 86400) for f in ("ADATE10", "MOYR8", "DATETIME23.2")),
+    ],
+)
+def test_dates_in_any_display_format(tmp_path, ending, display, number):
+    write = getattr(pyreadstat, "write_xport" if ending == "xpt" else f"write_{ending}")
+    path = tmp_path / f"a.{ending}"
+    write(pd.DataFrame({"born": [float(number), np.nan]}), path, variable_format={"born": display})
+    assert pd.to_datetime(read_table(path).born).tolist() == [pd.Timestamp("1961-01-01"), pd.NaT]
+
+
+def test_the_files_of_a_parquet_folder_may_differ_in_type_but_not_in_kind(tmp_path):
+    pd.DataFrame({"y": [1], "z": [None]}).to_parquet(tmp_path / "0.parquet")
+    pd.DataFrame({"y": [2.5], "z": ["a"], "w": [1]}).to_parquet(tmp_path / "1.parquet")
+    table = read_table(tmp_path)
+    assert (table.y.tolist(), table.z[1], table.w[1]) == ([1, 2.5], "a", 1)
+    pd.DataFrame({"y": ["1.204"]}).to_parquet(tmp_path / "2.parquet")
+    with pytest.raises(js.DataError, match=r"store 'y' as double and as int64 and as .*string"):
+        read_table(tmp_path)
+    assert len(read_table(tmp_path, columns=["z"])) == 3
 
 
 def test_stata_labels_make_a_factor_only_if_every_value_has_one(tmp_path):

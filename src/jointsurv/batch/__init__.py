@@ -64,8 +64,10 @@ def _tasks(
         values = None
         if marker is not None:
             assert visits is not None
-            values = visits.series(marker).reset_index(drop=True)
-        content = None if values is None else digest(values.to_frame())
+            if marker not in visits:
+                raise unknown_column(marker, visits)
+            values = as_pandas(visits, [marker])
+        content = None if values is None else digest(values)
         for group, replicate in product(axes["group"], axes["replicate"]):
             key = repr((model, marker, content, group, replicate))
             yield Task(key, model, values, group, replicate)

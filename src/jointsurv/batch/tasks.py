@@ -14,7 +14,7 @@ from jointsurv.data.census import take_census
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.options import DataOptions
 from jointsurv.data.shards import split
-from jointsurv.data.tables import places_among
+from jointsurv.data.tables import LEVEL_CODES, places_among
 from jointsurv.errors import DataError, ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.fitting import FitOptions, estimate
@@ -50,7 +50,7 @@ class Shared:
 class Task:
     key: str
     model: int
-    marker: "pd.Series[Any] | None"
+    marker: pd.DataFrame | None  # Of one column.
     group: Any
     replicate: int | None
 
@@ -72,8 +72,11 @@ class Outcome(NamedTuple):
 
 def _tables(shared: Shared, task: Task) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
     visits, subjects, by = shared.visits, shared.subjects, shared.by
-    if visits is not None and shared.placeholder is not None:
-        visits = pd.DataFrame({**visits, shared.placeholder: task.marker}, copy=False)
+    if visits is not None and task.marker is not None:
+        [name] = task.marker
+        visits = visits.copy(deep=False)
+        visits[shared.placeholder] = task.marker[name]
+        visits.attrs[LEVEL_CODES][shared.placeholder] = task.marker.attrs[LEVEL_CODES][name]
     if by is None:
         return visits, subjects
     if subjects is None:

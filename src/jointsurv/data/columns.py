@@ -1,5 +1,6 @@
 """A table's columns as numbers, times and statuses, or a refusal that says why not."""
 
+import re
 import warnings
 from functools import cached_property
 from typing import Any
@@ -78,6 +79,8 @@ class Columns:
 
     def as_numbers(self, name: str, values: Values, remedy: str = "") -> Floats:
         """Values that must be numbers or missing. Text that spells a number will do."""
+        if is_text(values) and (codes := self.table.level_codes(name)):
+            return np.array([*map(codes.get, values.categories), np.nan], float)[values.codes]
         if is_text(values):
             numbers = np.append(_level_numbers(values), np.nan)[values.codes]
             bad = np.isnan(numbers) & (values.codes >= 0)
@@ -92,7 +95,9 @@ class Columns:
         if (name := shown(text)) in expressions.variables(text):
             return self[name]
         inputs = {name: self[name] for name in expressions.variables(text)}
-        for name in expressions.numeric_variables(text):
+        # Labelled numbers are their numbers in `status == 1`, and their labels in `== "dead"`.
+        labelled = [] if {"'", '"'} & set(text) else filter(self.table.level_codes, inputs)
+        for name in [*expressions.numeric_variables(text), *labelled]:
             if is_text(inputs[name]):
                 inputs[name] = self.as_numbers(name, inputs[name])
         values = expressions.evaluate(text, inputs.__getitem__)
@@ -167,7 +172,7 @@ class Columns:
         if values.dtype.kind in "mM":
             raise DataError(f"The status '{shown(text)}' is a date or a duration.")
         codes, found = pd.factorize(values, sort=True)
-        labels = [label(value) for value in found]
+        labels = self._as_the_model_names(shown(text), [label(value) for value in found])
         if is_text(values) and not values.ordered:
             _warn_of_near_twins(shown(text), values)
             numbers = _level_numbers(values)[values.categories.get_indexer(found)]
@@ -181,6 +186,19 @@ class Columns:
                     "Correct it, or make the column categorical if each of these is a cause.",
                 )
         return np.asarray(codes), labels
+
+    def _as_the_model_names(self, name: str, statuses: list[str]) -> list[str]:
+        """A status with value labels goes by its numbers, wherever the model does."""
+        numbers = {level: label(code) for level, code in self.table.level_codes(name).items()}
+        censored = self.spec.censored_label
+        if censored in numbers or censored not in numbers.values():
+            return statuses
+        # With 0 for dead and 1 for alive, the default would invert the events.
+        unharmed = {numbers[level] for level in numbers if re.search("(?i)alive|censor", level)}
+        if self.spec.censored is None and unharmed - {censored}:
+            return statuses
+        by_label = any(cause in numbers for cause in self.spec.named_causes)
+        return [s if by_label and numbers[s] != censored else numbers[s] for s in statuses]
 
     def covariate(self, name: str) -> Values:
         values = self[name]

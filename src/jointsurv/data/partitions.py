@@ -15,7 +15,7 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.data.options import DataOptions
 from jointsurv.data.remote import Held, RemoteShards
 from jointsurv.data.shards import SHARD_SIZE, Shards, split
-from jointsurv.data.tables import Table, unknown_column
+from jointsurv.data.tables import LEVEL_CODES, Table, unknown_column
 from jointsurv.errors import DataError, optional
 from jointsurv.spec.model import Specification, label
 
@@ -39,7 +39,9 @@ def columns_read(spec: Specification, options: DataOptions) -> list[str]:
 def as_pandas(table: Table, wanted: Iterable[str]) -> pd.DataFrame:
     """Those of the wanted columns that a table has, with rows numbered from 0."""
     columns = {name: table.series(name).reset_index(drop=True) for name in wanted if name in table}
-    return pd.DataFrame(columns, copy=False)
+    frame = pd.DataFrame(columns, copy=False)
+    frame.attrs = {LEVEL_CODES: {name: table.level_codes(name) for name in columns}}
+    return frame
 
 
 def _hashes(ids: "pd.Series[Any]") -> Any:

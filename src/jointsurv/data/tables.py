@@ -22,6 +22,8 @@ from jointsurv.spec.model import label
 Values = Any
 # Where a table that holds only some of its file's columns lists them all, one to a line.
 COLUMNS_IN_FILE = "columns_in_file"
+# Where a table keeps the numbers for which its file's value labels stand, by column and level.
+LEVEL_CODES = "level_codes"
 _EXACT_IN_A_FLOAT = 2.0**53
 
 
@@ -143,6 +145,13 @@ class Table:
         return DataError(
             f"The column '{column}' of {self.name} must hold numbers, text or dates ({reason})."
         )
+
+    def level_codes(self, column: str) -> dict[str, float]:
+        """The number that each level stands for, if the column was read from labelled numbers."""
+        attributes = self._frame.attrs if isinstance(self._frame, pd.DataFrame) else {}
+        codes: dict[str, float] = attributes.get(LEVEL_CODES, {}).get(self._named.get(column), {})
+        levels = getattr(self.series(column).dtype, "categories", None) if codes else None
+        return codes if levels is not None and codes.keys() >= set(levels) else {}
 
     def is_ordered(self, column: str) -> bool:
         """Whether the user has said that a column's levels rise in their order."""

@@ -2,47 +2,31 @@
 
 import re
 import warnings
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.errors import DataError, ModelError, listing
+from jointsurv.errors import ModelError, listing
+from jointsurv.io.ids import whole_ids
+from jointsurv.io.numbers import DecimalMark, possible_marks
 
 # Spellings of missing, in lower case. The second kind are as likely to be levels, among words.
 _MISSING = frozenset(["na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "."])
+_MISSING |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}  # A spreadsheet's errors.
 _MISSING_NUMBER = frozenset(["none", "missing", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"])
+_ANY_MISSING = _MISSING | _MISSING_NUMBER
 _BOOLEANS = {"false": 0.0, "true": 1.0}
-_SPACERS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\u2019"
-_THOUSANDS = {".": "," + _SPACERS, ",": "." + _SPACERS}
-_NUMBER = {
-    mark: re.compile(
-        rf"[+\-\N{{MINUS SIGN}}]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{thousands}]\d{{3}})+)"
-        rf"([{mark}]\d*)?([eE][+-]?\d+)?",
-        re.ASCII,
-    )
-    for mark, thousands in _THOUSANDS.items()
-}
-_PLAIN = {
-    mark: str.maketrans({mark: ".", "\N{MINUS SIGN}": "-"} | dict.fromkeys(thousands))
-    for mark, thousands in _THOUSANDS.items()
-}
-_WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})(\.0+)?", re.ASCII)
-_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 _ISO_DATE = re.compile(r"\d{4}([-/])\d\d\1\d\d([T ]\d.*)?")
+# A month's name leaves no doubt. Stata and SAS write 31jan2020.
+_NAMED_MONTH = re.compile(r"\d\d?([- ]?)[A-Za-z]{3}\1\d{4}")
 
 
-def marks_of(cell: str) -> list[str]:
-    """The decimal marks under which a cell is a number."""
-    return [mark for mark, number in _NUMBER.items() if number.fullmatch(cell)]
-
-
-def evident_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark, if some cells allow only that one and none allows only the other."""
-    found = {marks[0] for cell in set(cells) if len(marks := marks_of(cell.strip())) == 1}
-    return found.pop() if len(found) == 1 else None
+def is_word(cell: str) -> bool:
+    """Whether a cell could name a column, as a number, a date or a gap could not."""
+    return not (possible_marks([cell]) or _ISO_DATE.fullmatch(cell) or cell.lower() in _MISSING)
 
 
 @dataclass(frozen=True)
@@ -50,21 +34,16 @@ class Conventions:
     """How a file spells its values. `read_table` documents each."""
 
     labels: Collection[str]
-    decimal: str | None
+    decimal: DecimalMark
     missing: Collection[str]
     not_missing: Collection[str]
     date_format: str | None
-    # These settle numbers such as 1,234 and 1.234, which fit either mark.
-    usual_mark: str | None = None  # The one that the file's other numbers have.
-    doubts_points: bool = False
 
     def __post_init__(self) -> None:
         for name in ("labels", "missing", "not_missing"):
             given = getattr(self, name)
             listed = [given] if isinstance(given, str | int | float) else given
             object.__setattr__(self, name, frozenset(map(str, listed)))
-        if self.decimal not in (None, *_NUMBER):
-            raise ModelError(f"The decimal mark must be '.' or ',', not {self.decimal!r}.")
 
     @property
     def gaps(self) -> set[str]:
@@ -82,33 +61,66 @@ class Conventions:
         """The names by which to know the header."""
         return [*(wanted or ()), *self.labels]
 
-    def is_spelt(self, cell: str, spellings: Collection[str] = _MISSING | _MISSING_NUMBER) -> bool:
-        """Whether a cell is a usual spelling of missing."""
-        return cell.lower() in spellings and cell not in self.not_missing
+    def _present(self, cells: Collection[str]) -> set[str]:
+        stripped = {cell.strip() for cell in cells} - {"", *self.missing}
+        return {cell for cell in stripped if cell.lower() not in _ANY_MISSING}
+
+    def looks_numeric(self, name: str, sample: Sequence[str]) -> bool:
+        return name not in self.labels and bool(possible_marks(self._present(sample[:20])))
+
+    def in_view_of(
+        self,
+        samples: Mapping[str, Collection[str]],
+        used: Collection[str] | None,
+        delimiter: str = "",
+    ) -> "Conventions":
+        """With the decimal marks that a file's columns show, given their first cells."""
+        shown = {
+            name: marks[0]
+            for name, cells in samples.items()
+            if name not in self.labels and len(marks := possible_marks(self._present(cells))) == 1
+        }
+        decimal = replace(
+            self.decimal,
+            shown={mark for name, mark in shown.items() if used is None or name in used},
+            shown_elsewhere=set(shown.values()),
+            all_read=used is None,
+            semicolons=delimiter == ";",
+        )
+        return replace(self, decimal=decimal)
 
     def without_codes(self, values: Any) -> Any:
         """Numbers, with the user's codes for missing replaced."""
-        return np.where(np.isin(values, self.codes), np.nan, values) if self.codes else values
+        return np.where(self._is_code(values), np.nan, values) if self.codes else values
 
-    def _numbers(self, name: str, cells: list[str]) -> Any:
-        allowed = [self.decimal] if self.decimal else _NUMBER
-        marks = [mark for mark in allowed if all(map(_NUMBER[mark].fullmatch, cells))]
-        if not marks:
-            return None
-        if len(marks) > 1 and not self.usual_mark:
-            for cell in cells:
-                if "," in cell or (self.doubts_points and "." in cell):
-                    raise DataError(
-                        f"The column '{name}' holds {cell}, in which the mark could be for "
-                        'decimals or for thousands. Name the decimal mark: decimal="," or '
-                        'decimal=".".'
-                    )
-        plain = _PLAIN[self.usual_mark if self.usual_mark in marks else marks[0]]
-        return self.without_codes(np.array([float(cell.translate(plain)) for cell in cells]))
+    def _is_code(self, values: Any) -> Any:
+        # 99.9 in single precision is another number than 99.9, even once it has been widened.
+        with np.errstate(over="ignore"):
+            single = [float(np.float32(code)) for code in self.codes if not code.is_integer()]
+        return np.isin(values, [*self.codes, *single])
+
+    def stored(self, name: str, column: "pd.Series[Any]") -> "pd.Series[Any]":
+        """A column that its file gives a type, with the user's gaps and dates made so."""
+        if name in self.labels:
+            return column
+        if column.dtype.kind in "iuf" and self.codes:
+            return column.mask(self._is_code(column.to_numpy(dtype=float, na_value=np.nan)))
+        if column.dtype.kind == "O" and self.missing:
+            column = column.mask(column.isin([*self.missing, *self.codes]))
+        if self.date_format and pd.api.types.infer_dtype(column) == "string":
+            places, distinct = pd.factorize(column.mask(column == ""))
+            if (dates := self._dates(list(distinct))) is not None:
+                return pd.Series(pd.api.extensions.take(dates, places, allow_fill=True))
+        return column
 
     def _dates(self, cells: list[str]) -> Any:
-        is_iso = all(map(_ISO_DATE.fullmatch, cells))
-        if not (form := "ISO8601" if is_iso else self.date_format):
+        form = self.date_format
+        if all(map(_ISO_DATE.fullmatch, cells)):
+            form = "ISO8601"
+        elif not form and all(map(_NAMED_MONTH.fullmatch, cells)):
+            form = "%d%b%Y"
+            cells = [re.sub("[- ]", "", cell) for cell in cells]
+        if not form:
             return None
         try:
             dates = pd.to_datetime(cells, format=form, errors="coerce", utc=True)
@@ -119,20 +131,15 @@ class Conventions:
     def _typed(self, name: str, cells: list[str]) -> Any:
         """The cells, of which none is missing, as an array. None if they are words."""
         if name in self.labels:
-            if not all(map(_WHOLE.fullmatch, cells)):
-                if total := next(filter(_SUMMARY.fullmatch, cells), None):
-                    raise DataError(f"The column '{name}' holds '{total}'. Remove that row.")
-                return None
-            return np.array([int(cell.partition(".")[0]) for cell in cells], dtype=np.int64)
+            return whole_ids(name, cells)
         if all(cell.lower() in _BOOLEANS for cell in cells):
             return np.array([_BOOLEANS[cell.lower()] for cell in cells])
-        numbers = self._numbers(name, cells)
-        return self._dates(cells) if numbers is None else numbers
+        numbers = self.decimal.numbers(name, cells)
+        return self._dates(cells) if numbers is None else self.without_codes(numbers)
 
-    def _missing_among_words(self, name: str, cells: Sequence[str]) -> set[str]:
-        spelt = sorted({cell for cell in cells if cell not in self.missing and self.is_spelt(cell)})
-        missing = [cell for cell in spelt if self.is_spelt(cell, _MISSING)]
-        kept = [cell for cell in spelt if cell not in missing]
+    def _missing_among_words(self, name: str, spelt: Collection[str]) -> set[str]:
+        missing = [cell for cell in sorted(spelt) if cell.lower() in _MISSING]
+        kept = [cell for cell in sorted(spelt) if cell not in missing]
         for found, reading, other, argument in (
             (missing, "missing", "a level", "not_missing"),
             (kept, "a level", "missing", "missing"),
@@ -150,13 +157,14 @@ class Conventions:
         codes, distinct = pd.factorize(np.asarray(text, dtype=object))
         cells = [cell.strip() for cell in distinct]
         blank = {"", *(() if name in self.labels else self.missing)}
-        given = np.array([cell not in blank for cell in cells], dtype=bool)
-        present = given & np.array([not self.is_spelt(cell) for cell in cells], dtype=bool)
+        spelt = {cell for cell in cells if cell.lower() in _ANY_MISSING} - blank
+        spelt -= set(self.not_missing)
         spellings = np.array(cells, dtype=object)
+        present = ~pd.Index(spellings, dtype=object).isin(blank | spelt)
         values = self._typed(name, spellings[present].tolist())
         if values is None:
-            missing = self._missing_among_words(name, cells)
-            present = given & np.array([cell not in missing for cell in cells], dtype=bool)
+            missing = self._missing_among_words(name, spelt)
+            present = ~pd.Index(spellings, dtype=object).isin(blank | missing)
             values = spellings[present]
         places = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
         return pd.api.extensions.take(values, places, allow_fill=True)

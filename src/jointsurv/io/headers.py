@@ -1,13 +1,14 @@
-"""Finding the header among a file's first rows, and the wanted columns in it."""
+"""Which of a file's first rows names its columns."""
 
 from collections.abc import Collection, Iterable, Sequence
 from statistics import median_low
 
 from jointsurv.data.tables import spelling
 from jointsurv.errors import DataError
-from jointsurv.io.cells import marks_of
+from jointsurv.io.cells import is_word
 
-_LONGEST_TITLE = 50
+# The header is among this many of the first rows that are not blank.
+FIRST_ROWS = 50
 
 
 def names_in(row: Iterable[str]) -> list[str]:
@@ -24,35 +25,33 @@ def matches(row: Iterable[str], expected: Collection[str]) -> int:
     return len(set(map(spelling, names_in(row))).intersection(map(spelling, expected)))
 
 
-def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int | None:
-    """The first row that has the most expected names, or else that spans the table in words."""
-    filled = [place for place, row in enumerate(rows[: 4 * _LONGEST_TITLE]) if extent(row)]
+def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int:
+    """The row that has the expected names and spans the table in words.
+
+    A note above the header can do all that too, so of equals it is the last before any values.
+    """
+    filled = [place for place, row in enumerate(rows) if extent(row)][: 4 * FIRST_ROWS]
     if not filled:
-        return None
-    usual = median_low(extent(rows[place]) for place in filled)
+        raise DataError("It holds no table.")
+    usual = median_low(extent(rows[place]) for place in filled[len(filled) // 2 :][-FIRST_ROWS:])
 
-    def merit(place: int) -> tuple[int, bool, int]:
-        row = rows[place]
-        is_words = extent(row) >= usual and not any(map(marks_of, names_in(row)))
-        return (
-            matches(row, expected),
-            is_words,
-            extent(row) if is_words else min(extent(row), usual),
-        )
+    def is_words(place: int) -> bool:
+        return all(is_word(cell) for cell in names_in(rows[place]) if cell)
 
-    return max(filled[:_LONGEST_TITLE], key=merit)
+    def merit(place: int) -> tuple[bool, bool, int, bool, int]:
+        found = matches(rows[place], expected)
+        width = min(sum(map(bool, names_in(rows[place]))), usual)
+        # R gives its column of row names no name.
+        spans = extent(rows[place]) >= max(usual - 1, min(usual, 2))
+        return found > 0, spans, found, is_words(place) and width >= usual / 2, width
 
-
-def choose(names: Sequence[str], wanted: Collection[str] | None) -> dict[str, int]:
-    """The place of each wanted column that the file has. A column with no name is passed over."""
-    spellings = None if wanted is None else set(map(spelling, wanted))
-    places: dict[str, int] = {}
-    for place, name in enumerate(names):
-        if not name or (spellings is not None and spelling(name) not in spellings):
-            continue
-        if name in places:
-            raise DataError(
-                f"Columns {places[name] + 1} and {place + 1} are both named '{name}'. Rename one."
-            )
-        places[name] = place
-    return places
+    first = max(filled[:FIRST_ROWS], key=merit)
+    below = [place for place in filled if place > first]
+    values = next((p for p in below if not is_words(p) and extent(rows[p]) >= usual), None)
+    best = merit(first)
+    # With no name to go by, only a number further down shows that a row of words is not values.
+    if not best[0] and values is None:
+        return first
+    before = [place for place in below[:FIRST_ROWS] if values is None or place < values]
+    depth = 4 if best[0] else 5
+    return max([first, *(place for place in before if merit(place)[:depth] == best[:depth])])
