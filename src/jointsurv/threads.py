@@ -4,11 +4,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -22,11 +22,11 @@ R = TypeVar("R")
 @dataclass(frozen=True)
 class Budget:
     threads: int = 1
-    cancelled: threading.Event = field(default_factory=threading.Event)
+    is_cancelled: Callable[[], bool] = bool  # By default, never.
 
     def poll(self) -> None:
         """Only the main thread hears Ctrl-C, so long work on another calls this."""
-        if self.cancelled.is_set():
+        if self.is_cancelled():
             raise CancelledError
 
 
@@ -42,34 +42,75 @@ def available_cores() -> int:
 
 
 @contextmanager
-def using_threads(threads: int | None) -> Iterator[None]:
-    """Let the enclosed code use this many threads. None means one for each available core."""
-    if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
-        raise ModelError(f"threads must be a whole number, at least 1, or None, not {threads!r}.")
-    token = _budget.set(Budget(min(int(threads or available_cores()), 1024)))
+def within(allowed: Budget) -> Iterator[None]:
+    token = _budget.set(allowed)
     try:
         yield
     finally:
         _budget.reset(token)
 
 
-_libraries = cache(ThreadpoolController)
+@contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    """Let the enclosed code use this many threads. None means one for each available core."""
+    if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
+        raise ModelError(f"threads must be a whole number, at least 1, or None, not {threads!r}.")
+    with within(replace(budget(), threads=min(int(threads or available_cores()), 1024))):
+        yield
 
 
-def serial_blas() -> AbstractContextManager[object]:
-    """Holds BLAS to one thread. Its idle threads spin, and slow the kernel's."""
-    return cast(AbstractContextManager[object], _libraries().limit(limits=1, user_api="blas"))
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread. Its idle threads spin, and slow the kernel's.
+
+    A limit may be the whole process's. A fit that starts during another then finds one thread, and
+    would put that back. So the last to leave restores what the first found.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._users = 0
+        self._first_found: Any = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._first_found = _blas().limit(limits=None)
+            self._users += 1
+        try:
+            with _blas().limit(limits=1):
+                yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    with self._first_found:
+                        pass  # Leaving restores the limits, and lets other threads set them.
+
+
+serial_blas = _SerialBlas()
 
 
 def threaded_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Map over the budget's threads, or give them to each call in turn if that idles fewer."""
-    threads = budget().threads
-    workers = min(threads, len(items))
-    if workers < 2 or (len(items) < 2 * threads and threads % len(items)):
-        return [function(item) for item in items]
-    each = Budget(threads // workers)
+    whole = budget()
+
+    def unless_cancelled(item: T) -> R:
+        budget().poll()
+        return function(item)
+
+    workers = min(whole.threads, len(items))
+    if workers < 2 or (len(items) < 2 * whole.threads and whole.threads % len(items)):
+        return [unless_cancelled(item) for item in items]
+    stopped = threading.Event()
+    each = Budget(whole.threads // workers, lambda: stopped.is_set() or whole.is_cancelled())
     with ThreadPoolExecutor(workers, initializer=_budget.set, initargs=(each,)) as pool:
         try:
-            return list(pool.map(function, items))
+            return list(pool.map(unless_cancelled, items))
         finally:
-            each.cancelled.set()
+            stopped.set()

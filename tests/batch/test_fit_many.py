@@ -2,9 +2,11 @@
 
 import multiprocessing
 import pickle
+import shutil
 import sqlite3
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,9 +16,10 @@ from support import simulated
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jointsurv as js
-from jointsurv.batch import executors, fit_many, tasks
+from jointsurv.batch import fit_many, tasks
 from jointsurv.data.assembly import assemble
 from jointsurv.data.options import DataOptions
+from jointsurv.running import executors
 from jointsurv.threads import budget
 
 EVENT = "Surv(entry, exit, status) ~ value(y)"
@@ -46,6 +49,7 @@ def test_each_marker_and_group_is_its_own_fit(tables):
     fit = models["adjusted"].fit(visits[visits.id.isin(group.id)].assign(y=lambda v: v.b), group)
     found = table.query("model == 'adjusted' and marker == 'b' and group == 1")
     np.testing.assert_allclose(found[fit.table().columns], fit.table(), rtol=1e-6)
+    assert set(found.estimator) == {fit.estimator}
     assert set(found.n_subjects) == {len(group)}
     assert list(zip(found.part, found.term, strict=True)) == list(fit.params.index)
 
@@ -130,7 +134,7 @@ def test_each_fit_has_one_thread(tables, monkeypatch):
         seen.append({budget().threads, *blas_threads()})
         return tasks.run(shared, task)
 
-    monkeypatch.setattr(executors, "run", watched)
+    monkeypatch.setattr("jointsurv.batch.run", watched)
     with threadpool_limits(2), ThreadPoolExecutor(2) as pool:
         before = blas_threads()
         fit_many(MODEL, *tables, markers=MARKERS, executor=pool)
@@ -144,14 +148,14 @@ class Failing(Executor):
     def __init__(self, **errors):
         self.errors, self.ran = errors, []
 
-    def submit(self, function, shared, task):
+    def submit(self, function, task):
         future = Future()
         [marker] = task.marker
         if marker in self.errors:
             future.set_exception(self.errors[marker])
         else:
             self.ran.append(marker)
-            future.set_result(function(shared, task))
+            future.set_result(function(task))
         return future
 
 
@@ -169,6 +173,16 @@ def test_resuming_does_only_what_is_left(tables, expected, tmp_path, monkeypatch
     changed = tables[0].assign(a=-tables[0].a)
     fit_many(MODEL, changed, tables[1], executor=(pool := Failing()), **options)
     assert pool.ran == ["a"]
+
+
+def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
+    subjects = pd.DataFrame({"id": range(60), "exit": np.arange(1.0, 61), "d": [0, 1] * 30})
+    model = js.JointModel(None, "Surv(exit, d) ~ 1", time="t", baseline="exponential")
+    path = shutil.copy(Path(__file__).with_name("checkpoint-0.1.0.db"), tmp_path)
+    # With no way to run a fit, this has only the checkpoint to go on.
+    table = fit_many(model, None, subjects, checkpoint=path, executor=Executor())
+    assert table.estimator.tolist() == ["likelihood"]
+    assert table.estimate[0] == pytest.approx(np.log(30 / subjects.exit.sum()), abs=1e-4)
 
 
 def test_another_batch_or_file_is_refused_and_kept(tables, tmp_path):

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
-from jointsurv.batch import executors
-from jointsurv.batch.journal import Journal, digest
-from jointsurv.batch.tasks import RESULT_COLUMNS, Shared, Task
+from jointsurv.batch.checkpoints import finished_fits, open_journal
+from jointsurv.batch.tasks import RESULT_COLUMNS, Result, Shared, Task, run
 from jointsurv.data.partitions import as_pandas, columns_read
 from jointsurv.data.tables import Table, unknown_column
-from jointsurv.design.parameters import flattened
 from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.io.files import PathLike
 from jointsurv.model import JointModel, read_options
+from jointsurv.running.journal import digest
+from jointsurv.running.tracking import finishing
 
 
 def _named(models: Any) -> dict[Any, JointModel]:
@@ -42,18 +41,6 @@ def _groups(table: pd.DataFrame, by: str, id_column: str) -> list[Any]:
     if id_column in table and table.groupby(id_column, observed=True)[by].nunique().max() > 1:
         raise DataError(f"'{by}' changes within a subject, so it cannot split the cohort.")
     return list(table[by].drop_duplicates().sort_values().tolist())
-
-
-def _identity(shared: Shared) -> Any:
-    """All that a batch's results depend on, but for each task's own marker."""
-    fitting = vars(shared.options) | {
-        name: sorted(flattened(values).items())
-        for name in ("fixed", "start")
-        if (values := getattr(shared.options, name)) is not None
-    }
-    models = [model.arguments() for model in shared.models]
-    tables = [t if t is None else digest(t) for t in (shared.visits, shared.subjects)]
-    return [models, tables, vars(shared.reading), fitting, shared.by, shared.seed]
 
 
 def _tasks(
@@ -109,10 +96,11 @@ def fit_many(
     Returns:
         A row for each parameter of each fit. The first columns say which fit: any of `model`,
         `marker`, `group` and `replicate`. Then come `part`, `term`, the columns of `Fit.table`,
-        `loglik`, `n_subjects`, `converged` and `failure`. A fit that failed has one row, with no
-        estimate and its reason in `failure`.
+        `loglik`, `n_subjects`, `converged`, `failure` and `estimator`. A fit that failed has one
+        row, with no estimate and its reason in `failure`.
     """
-    named, (reading, fitting) = _named(models), read_options(progress=False, **options)
+    named = _named(models)
+    reading, fitting = read_options(progress=False, **options)
     if not all(
         isinstance(number, int | np.integer) and number >= 0 for number in (bootstrap, seed)
     ):
@@ -151,25 +139,27 @@ def fit_many(
     )
 
     tasks = list(_tasks(shared, axes, tables.get("visits")))
-    with closing(Journal(checkpoint, _identity(shared) if checkpoint else None)) as journal:
-        results = journal.finished()
+    with closing(open_journal(checkpoint, shared)) as journal:
+        results = finished_fits(journal)
         waiting = [task for task in tasks if task.key not in results]
-        with (
-            closing(executors.completed(executor, threads, shared, waiting)) as outcomes,
-            tqdm(
-                outcomes,
-                "Fitting",
-                len(tasks),
-                leave=False,
-                initial=len(tasks) - len(waiting),
-                disable=None if progress is None else not progress,
-                delay=0 if progress else 1,
-            ) as shown,
-        ):
-            for task, outcome in shown:
-                results[task.key] = outcome.rows
-                if outcome.lasting:
-                    journal.record(task.key, outcome.rows)
+        with finishing(
+            run,
+            shared,
+            waiting,
+            executor=executor,
+            threads=threads,
+            progress=progress,
+            title="Fitting",
+            already_done=len(tasks) - len(waiting),
+        ) as finished:
+            for task, future in finished:
+                try:
+                    result = future.result()
+                except Exception as error:  # Whatever befell one fit, the rest go on.
+                    result = Result.of_error(error)
+                results[task.key] = result.rows
+                if result.lasting:
+                    journal.record(task.key, result.rows)
     rows = [
         [*labels, *row]
         for labels, task in zip(product(*axes.values()), tasks, strict=True)

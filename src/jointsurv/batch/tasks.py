@@ -29,6 +29,7 @@ RESULT_COLUMNS: dict[str, Any] = {
     "n_subjects": "Int64",
     "converged": bool,
     "failure": object,
+    "estimator": object,
 }
 
 
@@ -55,23 +56,25 @@ class Task:
     replicate: int | None
 
 
-class Outcome(NamedTuple):
+class Result(NamedTuple):
     rows: list[list[Any]]  # With the result columns.
     lasting: bool  # False if the failure may be the machine's, and is worth another try.
 
     @classmethod
-    def failed(cls, reason: str, lasting: bool) -> "Outcome":
-        return cls([[*[None] * (len(RESULT_COLUMNS) - 2), False, reason]], lasting)
+    def failed(cls, reason: str, lasting: bool) -> "Result":
+        return cls([[*[None] * (len(RESULT_COLUMNS) - 3), False, reason, None]], lasting)
 
     @classmethod
-    def of_error(cls, error: BaseException) -> "Outcome":
+    def of_error(cls, error: BaseException) -> "Result":
         if isinstance(error, DataError | ModelError):
             return cls.failed(str(error), lasting=True)
         return cls.failed(f"{type(error).__name__}: {error}", lasting=False)
 
 
 def _tables(shared: Shared, task: Task) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
-    visits, subjects, by = shared.visits, shared.subjects, shared.by
+    visits = shared.visits
+    subjects = shared.subjects
+    by = shared.by
     if visits is not None and task.marker is not None:
         [name] = task.marker
         visits = visits.copy(deep=False)
@@ -82,7 +85,8 @@ def _tables(shared: Shared, task: Task) -> tuple[pd.DataFrame | None, pd.DataFra
     if subjects is None:
         assert visits is not None
         return visits[visits[by] == task.group], None
-    inside, id_column = subjects[by] == task.group, shared.models[task.model].id_column
+    inside = subjects[by] == task.group
+    id_column = shared.models[task.model].id_column
     if visits is not None and id_column in visits and id_column in subjects:
         # Visits of unknown subjects stay, to be refused or counted as in any fit.
         outside = pd.Index(np.asarray(subjects[id_column][~inside])).unique()
@@ -114,14 +118,14 @@ def _estimate(shared: Shared, task: Task) -> Estimate:
     return estimate(layout, shards, census, shared.options)
 
 
-def run(shared: Shared, task: Task) -> Outcome:
+def run(shared: Shared, task: Task) -> Result:
     try:
         found = _estimate(shared, task)
     except (DataError, ModelError) as refusal:
-        return Outcome.of_error(refusal)
+        return Result.of_error(refusal)
     if found.failure:
-        return Outcome.failed(f"The fit did not converge. {found.failure}", lasting=True)
-    whole = [found.loglik, found.census.subjects, True, None]
+        return Result.failed(f"The fit did not converge. {found.failure}", lasting=True)
+    whole = [found.loglik, found.census.subjects, True, None, found.estimator]
     values = wald_table(found, 0.95)[_WALD].to_numpy().tolist()
     rows = zip(found.layout.parameters.names, values, strict=True)
-    return Outcome([[*name, *row, *whole] for name, row in rows], lasting=True)
+    return Result([[*name, *row, *whole] for name, row in rows], lasting=True)

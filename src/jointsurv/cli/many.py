@@ -38,7 +38,8 @@ def add_to(subparsers: Any) -> None:
 def run(arguments: Namespace) -> int:
     from jointsurv.batch import fit_many
 
-    model, options = models.build_model(arguments), models.fit_options(arguments)
+    model = models.build_model(arguments)
+    options = models.fit_options(arguments)
     columns = [options.get("weights"), arguments.by, *(arguments.each or ())]
     table = fit_many(
         model,
@@ -49,7 +50,12 @@ def run(arguments: Namespace) -> int:
         seed=arguments.seed,
         **options,
     )
-    outputs.write_table(table, arguments.output)
+    try:
+        outputs.write_table(table, arguments.output)
+    except OSError:
+        if arguments.output:  # A disk that has filled meanwhile must not cost the fits.
+            outputs.write_table(table)
+        raise
     if failed := int((~table.converged).sum()):
         note(f"jointsurv: {failed:,} of the fits failed. See 'failure'.")
     return NOT_CONVERGED if failed else 0

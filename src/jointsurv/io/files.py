@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from jointsurv.signals import tidy_if_ended
+
 PathLike = str | os.PathLike[str]
 
 
@@ -19,13 +21,14 @@ def replacing(path: PathLike) -> Iterator[Path]:
             f"There is no folder '{target.parent}' to write '{target.name}' in."
         )
     temporary = target.with_name(f".{secrets.token_hex(8)}{target.suffix}")
-    try:
-        temporary.touch()
-        if target.is_file():
-            shutil.copymode(target, temporary)
-        yield temporary
-        with temporary.open("r+b") as written:
-            os.fsync(written)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with tidy_if_ended():
+        try:
+            temporary.touch()
+            if target.is_file():
+                shutil.copymode(target, temporary)
+            yield temporary
+            with temporary.open("r+b") as written:
+                os.fsync(written)
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)

@@ -1,8 +1,9 @@
-"""A batch's finished fits, in an SQLite file, which an interruption cannot leave half written."""
+"""Finished tasks, in an SQLite file, which an interruption cannot leave half written."""
 
 import hashlib
 import json
 import sqlite3
+import warnings
 from typing import Any
 
 import pandas as pd
@@ -44,7 +45,7 @@ class Journal:
         if not is_ours:
             self.close()
             raise ModelError(
-                f"'{path}' is not a checkpoint of these models and options on these data. Remove "
+                f"'{path}' is not a checkpoint of this work, with these options and data. Remove "
                 "it, or name another file."
             )
         self._file.execute(f"CREATE TABLE IF NOT EXISTS {self._table} (task PRIMARY KEY, result)")
@@ -54,10 +55,14 @@ class Journal:
         return {task: json.loads(rows) for task, rows in stored}
 
     def record(self, task: str, rows: Rows) -> None:
-        with self._file:
-            self._file.execute(
-                f"REPLACE INTO {self._table} VALUES (?, ?)", (task, json.dumps(rows))
-            )
+        """A full disk costs the checkpoint, and not the results."""
+        try:
+            with self._file:
+                self._file.execute(
+                    f"REPLACE INTO {self._table} VALUES (?, ?)", (task, json.dumps(rows))
+                )
+        except sqlite3.OperationalError as error:
+            warnings.warn(f"Cannot write to the checkpoint: {error}.", stacklevel=1)
 
     def close(self) -> None:
         self._file.close()
