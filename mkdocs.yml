@@ -26,6 +26,7 @@ nav:
       - likelihood.md
       - origin.md
       - models.md
+      - formulas.md
   - Using it:
       - data.md
       - fitting.md

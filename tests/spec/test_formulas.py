@@ -42,6 +42,9 @@ ATOMS += ["None", "True", "[]", "[1, 2]", "`t`", "np.pi", "contr.sum", "df=4", "
 CALLS = ["I", "C", "Q", "log", "bs", "ns", "cr", "poly", "scale", "center", "where", "clip", "abs"]
 CALLS += ["value", "slope", "area", "random", "strata", "offset", "floor", "contr.treatment", ""]
 OPERATORS = ["+", "-", "*", "/", ":", "**", "^", "|", "==", ">", "&", "%", "%in%", "in"]
+OPERATORS += ["%%", "%/%", "!=", "& !", "<="]
+ATOMS += ["TRUE", "NULL", "Inf", "1:3", "c()", "c(1, 2)", "c('a', 'b')", "B=c(0, 9)", "ref='a'"]
+CALLS += ["c", "seq", "cut", "ifelse", "round", "factor", "relevel", "mean", "quantile", "max"]
 EXPRESSIONS = st.recursive(
     st.sampled_from(ATOMS),
     lambda inner: st.one_of(

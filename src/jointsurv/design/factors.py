@@ -161,6 +161,8 @@ def learn_factor(shards: Shards[Cohort], marker: str | None, factor: Factor) -> 
         factor.expression, lambda text: ShardedSample(shards, partial(_read, marker, text))
     )
     categorical = factor.coding is not None
+    if categorical and not expressions.variables(expression):
+        raise DataError(f"'{factor.label}' is the same in every row.")
     seen = shards.map(_see, marker, expression, categorical)
     if len({s.levels is None for s in seen}) > 1:
         raise DataError(f"'{factor.label}' holds numbers in some partitions and text in others.")

@@ -223,7 +223,8 @@ def _value(node: ast.expr, lookup: Lookup) -> Any:
             count = len(positional)
             named = {str(key.arg): v for key, v in zip(keywords, values[count:], strict=True)}
             return TRANSFORMS[name].apply(*values[:count], **named)
-    return (OPERATORS.get(name) or FUNCTIONS[name])(*values)
+    numbers = (np.float64(value) if isinstance(value, bool) else value for value in values)
+    return (OPERATORS.get(name) or FUNCTIONS[name])(*numbers)
 
 
 def evaluate(text: str, lookup: Lookup) -> Any:

@@ -26,24 +26,34 @@ def _as_python(found: re.Match[str]) -> str:
     if word[0] in "`'\"":
         return expressions.column(word[1:-1]) if word[0] == "`" else word
     is_python = all(part.isidentifier() and not iskeyword(part) for part in word.split("."))
-    is_column = not is_python or word in (*translation.LITERALS, "NA", "pi", "T", "F")
+    is_column = not is_python or word in (*translation.LITERALS, "NA", "pi")
     is_reserved = word in ("True", "False", "None", "in")
     return expressions.column(word) if is_column and not is_reserved else word
 
 
+def _is_logic(node: ast.expr) -> bool:
+    return expressions.operation(node) in ("BitAnd", "BitOr")
+
+
+def _in_i(node: ast.expr, wanted: bool) -> ast.expr:
+    return ast.Call(ast.Name("I"), [node], []) if wanted else node
+
+
 class _Bracketed(ast.NodeTransformer):
-    """Brackets each & and |, and puts I() around their constants, which are refused when bare."""
+    """Puts I() around each & or | inside a comparison, and around their constants."""
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        left, *rest = (_in_i(side, _is_logic(side)) for side in (node.left, *node.comparators))
+        return ast.Compare(left, node.ops, rest)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
-        if not isinstance(node.op, ast.BitAnd | ast.BitOr):
-            return node
         left, right = (
-            f"I({ast.unparse(side)})" if isinstance(side, ast.Constant) else ast.unparse(side)
+            _in_i(side, _is_logic(node) and isinstance(side, ast.Constant))
             for side in (node.left, node.right)
         )
-        sign = "&" if isinstance(node.op, ast.BitAnd) else "|"
-        return ast.Name(f"(({left}) {sign} ({right}))")
+        return ast.BinOp(left, node.op, right)
 
 
 def _unless_same(old: str, new: str, read: Callable[[str], Any]) -> str:
@@ -65,7 +75,7 @@ def _split(text: str, sign: str) -> list[str]:
 
 def _factor(factor: Any) -> str:
     if factor.eval_method.value == "lookup":
-        return f"`{factor.expr}`"
+        return str(factor.expr) if factor.expr.isidentifier() else f"`{factor.expr}`"
     text = _expression(factor.expr)
     return text if syntax.read(text).kind == "call" else f"{{{text}}}"
 
@@ -76,7 +86,8 @@ def _sum(text: str) -> str:
         ":".join(_factor(f) for f in term.factors if f.eval_method.value != "literal") or "1"
         for term in terms
     ]
-    return " + ".join(["0", *(term for term in written if term != "strata()")])
+    kept = [term for term in written if term != "strata()"]
+    return " + ".join(kept if "1" in kept else ["0", *kept])
 
 
 def _right_side(text: str) -> str:
@@ -85,7 +96,7 @@ def _right_side(text: str) -> str:
         term, *removed = _split(part, "-")
         inner = _split(term[1:-1], "|") if term[:1] + term[-1:] == "()" else []
         if len(inner) == 2:
-            bar = f" + ({_sum(inner[0])} | {_sum(inner[1]).removeprefix('0 + 1 + ')})"
+            bar = f" + ({_sum(inner[0])} | {_sum(inner[1]).removeprefix('1 + ')})"
             fixed += ["-" + piece for piece in removed]
         else:
             fixed.append(part)

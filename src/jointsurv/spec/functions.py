@@ -108,7 +108,7 @@ KINKED: Functions = {
     "abs": lambda x: _maximum(x, -x),
     "maximum": _maximum,
     "minimum": _minimum,
-    "pmax": _maximum,
+    "pmax": _maximum,  # Stored fits have this name and the next.
     "pmin": _minimum,
     "clip": lambda x, low, high: _minimum(_maximum(x, low), high),
     "where": _where,
