@@ -9,7 +9,8 @@ import numpy as np
 
 from jointsurv.data import clocks, comparisons
 from jointsurv.data.cohort import CENSORED, Cohort
-from jointsurv.data.columns import is_text, shown
+from jointsurv.data.columns import shown
+from jointsurv.data.moving import refuse_functions_of_time
 from jointsurv.data.options import DataOptions
 from jointsurv.data.shards import Shards
 from jointsurv.errors import DataError, counted, listing
@@ -44,7 +45,9 @@ class Census:
 
 
 def _count(cohort: Cohort) -> Census:
-    visits, subject, weights = cohort.visits, cohort.visits.subject, cohort.case_weights
+    visits = cohort.visits
+    subject = visits.subject
+    weights = cohort.case_weights
     seen = {name: ~np.isnan(y) for name, y in visits.measured.items()}
     used = np.any([np.zeros(len(subject), dtype=bool), *seen.values()], axis=0)
     beyond: Counter[str] = Counter()
@@ -77,7 +80,8 @@ def _first_ids(cohort: Cohort) -> str:
 
 
 def _check_status(spec: Specification, census: Census, ids: str) -> None:
-    status, causes = shown(spec.outcome.status), sorted(census.events)
+    status = shown(spec.outcome.status)
+    causes = sorted(census.events)
     limits.require(len(causes), limits.CAUSES, f"causes in '{status}'", DataError)
     if census.censored:
         return
@@ -100,28 +104,13 @@ def _check_status(spec: Specification, census: Census, ids: str) -> None:
 def _check_visit_clock(
     spec: Specification, shards: Shards[Cohort], census: Census, ids: str
 ) -> None:
+    shards.first(clocks.refuse_early_clock, spec)
     if 0 < census.visits == census.visits_before_entry:
         raise DataError(
             f"'{spec.time}' is before '{shown(spec.outcome.entry or 'origin')}' in all "
             f"{counted(census.visits, 'visit')} (id {ids}), as when their units or origins "
             f"differ. {clocks.ONE_CLOCK} {clocks.IF_THEY_ARE}"
         )
-    shards.first(clocks.refuse_early_clock, spec)
-
-
-def _follows_time(cohort: Cohort, name: str) -> bool:
-    """Whether a visit covariate's steps are all but determined by the visit times."""
-    visits = cohort.visits
-    if name not in visits.covariates or is_text(visits.covariates[name]):
-        return False
-    within = np.diff(visits.subject) == 0
-    steps = np.diff(visits.covariates[name])[within]
-    if len(steps) < 20 or np.mean(steps != 0) < 0.9:
-        return False
-    time = (visits.time - visits.time.mean()) / (visits.time.std() or 1)
-    powers = np.diff(np.vander(time, 5)[:, :-1], axis=0)[within]
-    left = steps - powers @ np.linalg.lstsq(powers, steps)[0]
-    return bool(left @ left < 0.1 * (steps @ steps) or abs(np.sign(steps).mean()) > 0.99)
 
 
 def take_census(spec: Specification, shards: Shards[Cohort], options: DataOptions) -> Census:
@@ -135,12 +124,5 @@ def take_census(spec: Specification, shards: Shards[Cohort], options: DataOption
         _check_visit_clock(spec, shards, census, ids)
     firsts, lasts = zip(*shards.map(clocks.observed_span), strict=True)
     clocks.refuse_calendar_years(spec, min(firsts), max(lasts))
-    for name in spec.hazard_covariates:
-        if shards.first(_follows_time, name):
-            raise DataError(
-                f"'{name}' moves with '{spec.time}' from visit to visit, and the hazard needs it "
-                f"between visits. Write it in the formula as a function of '{spec.time}', such as "
-                f"I({spec.time}**2) or I(age_at_origin + {spec.time}). If it really moves in "
-                "steps, give it in (start, stop] rows of the subjects table."
-            )
+    refuse_functions_of_time(shards, spec.hazard_covariates, spec.time, census.subjects)
     return census

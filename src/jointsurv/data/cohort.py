@@ -10,7 +10,7 @@ import pandas as pd
 
 from jointsurv.arrays import Floats, Ints, Mask, offsets_of, owners
 from jointsurv.data import _marshal, rounding
-from jointsurv.data.tables import Values
+from jointsurv.data.tables import Values, comparable
 from jointsurv.errors import DataError
 
 CENSORED = -1
@@ -18,6 +18,15 @@ CENSORED = -1
 
 def take(columns: Mapping[str, Values], rows: Ints | Mask) -> dict[str, Values]:
     return {name: values[rows] for name, values in columns.items()}
+
+
+def changes(offsets: Ints, values: Values) -> Mask:
+    """The rows that differ from the same subject's row before."""
+    plain = comparable(values)
+    changed = np.ones(len(plain), dtype=bool)
+    changed[1:] = plain[1:] != plain[:-1]
+    changed[offsets[:-1][offsets[:-1] < len(plain)]] = False
+    return changed
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,11 @@ class Rows:
     @property
     def subject(self) -> Ints:
         return owners(self.offsets)
+
+    def changes_in(self, name: str) -> Mask:
+        """The subjects in whom a covariate changes."""
+        changed = changes(self.offsets, self.covariates[name])
+        return np.bincount(self.subject[changed], minlength=len(self.offsets) - 1) > 0
 
     def _select(self, offsets: Ints, rows: Ints | Mask) -> "Rows":
         groups = (self.covariates, self.measured, self.lower, self.upper)

@@ -71,9 +71,13 @@ def coincide(first: Floats, second: Floats) -> Mask:
 
     This is stricter than `slack`, within which some of a million exits truly follow their entries.
     """
-    noise = _DOUBLE * np.abs(first)
-    same = np.abs(first - second) <= noise
-    for rough, exact in ((first, second), (second, first)):
-        is_round = rough * 16 == np.rint(rough * 16)  # So it is exact in either precision.
-        same |= ~is_round & (np.abs(rough - _in_single(exact)) <= noise)
-    return np.asarray(same)
+    same = np.zeros(len(first), dtype=bool)
+    close = np.flatnonzero(np.abs(first - second) <= _SINGLE * np.abs(first))
+    noise = _DOUBLE * np.abs(first[close])
+    for rough, exact in ((first[close], second[close]), (second[close], first[close])):
+        single = _in_single(exact)
+        is_round = np.abs(rough - np.rint(rough * 400) / 400) <= noise  # Typed, and not rounded to.
+        same[close] |= np.abs(rough - exact) <= noise
+        for stored in (single, single.astype(str).astype(float)):
+            same[close] |= ~is_round & (np.abs(rough - stored) <= noise)
+    return same

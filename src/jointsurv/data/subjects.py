@@ -6,23 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats, Ints, Mask, offsets_of
+from jointsurv.arrays import Floats, Ints, offsets_of
 from jointsurv.data import _marshal, rounding
-from jointsurv.data.cohort import CENSORED
+from jointsurv.data.cohort import CENSORED, changes
 from jointsurv.data.columns import Columns, shown
 from jointsurv.data.options import DataOptions
 from jointsurv.data.tables import Values, comparable
 from jointsurv.errors import DataError, refusal
 from jointsurv.spec import expressions, limits
-
-
-def changes(offsets: Ints, values: Values) -> Mask:
-    """The rows that differ from the same subject's row before."""
-    plain = comparable(values)
-    changed = np.ones(len(plain), dtype=bool)
-    changed[1:] = plain[1:] != plain[:-1]
-    changed[offsets[:-1][offsets[:-1] < len(plain)]] = False
-    return changed
 
 
 class Subjects:

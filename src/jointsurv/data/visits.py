@@ -7,9 +7,9 @@ import pandas as pd
 
 from jointsurv.arrays import Floats, Ints, Mask, owners
 from jointsurv.data import _marshal, clocks, rounding
-from jointsurv.data.cohort import Rows, take
+from jointsurv.data.cohort import Rows, changes, take
 from jointsurv.data.columns import Columns, is_text, shown
-from jointsurv.data.subjects import Subjects, changes
+from jointsurv.data.subjects import Subjects
 from jointsurv.data.tables import Values, places_among
 from jointsurv.errors import DataError, listing, refusal
 from jointsurv.spec import expressions, limits

@@ -5,6 +5,7 @@ import numpy as np
 from jointsurv.arrays import Floats
 from jointsurv.design.layout import Layout
 from jointsurv.errors import listing
+from jointsurv.estimation import far_origin
 from jointsurv.estimation.optimiser import Ending, Outcome
 from jointsurv.estimation.surface import Surface
 from jointsurv.spec.blocks import Covariance
@@ -45,9 +46,9 @@ def _advice(layout: Layout, places: list[int]) -> str:
     )
 
 
-def failure(layout: Layout, surface: Surface, outcome: Outcome) -> str | None:
-    """None if the optimiser found a proper maximum."""
-    point, shown = outcome.point, layout.parameters.shown
+def _symptom(layout: Layout, surface: Surface, outcome: Outcome) -> str | None:
+    point = outcome.point
+    shown = layout.parameters.shown
     if outcome.ending is Ending.SETTLED:
         if point.least_curvature > 100 * point.floor:
             return None
@@ -66,9 +67,20 @@ def failure(layout: Layout, surface: Surface, outcome: Outcome) -> str | None:
     return f"No step leads on to a maximum in {shown(places)}. {_advice(layout, places)}"
 
 
+def failure(layout: Layout, surface: Surface, outcome: Outcome) -> str | None:
+    """None if the optimiser found a proper maximum."""
+    symptom = _symptom(layout, surface, outcome)
+    advice = far_origin.advice(layout)
+    if symptom is None or advice in symptom or not far_origin.is_far(layout):
+        return symptom
+    return f"{symptom} The origin may be the cause. {advice}"
+
+
 def boundary(layout: Layout, parameters: Floats, covariance: Floats) -> tuple[str, ...]:
     """A random effect is on the boundary when earlier ones leave it no variance of its own."""
-    block, names, found = layout.distribution, layout.random_names, []
+    block = layout.distribution
+    names = layout.random_names
+    found = []
     if not isinstance(block, Covariance):
         return ()
     errors = block.triangle(np.sqrt(np.abs(np.diag(covariance)))[layout.random])

@@ -11,6 +11,7 @@ import numpy as np
 from jointsurv.arrays import Floats
 from jointsurv.design.layout import CauseModel, Layout, MarkerModel
 from jointsurv.design.predictor import Predictor
+from jointsurv.estimation.far_origin import EarlySpread
 
 # Standard deviations of a predictor, on its log or logit scale.
 _HAZARD_SPREAD = 12
@@ -66,7 +67,7 @@ class _SmallShape:
         return any(shape is not None and shape < _LEAST_SHAPE for shape in shapes)
 
 
-Limit = _RandomSpread | _FixedSpread | _LargeSize | _SmallShape
+Limit = _RandomSpread | _FixedSpread | _LargeSize | _SmallShape | EarlySpread
 
 
 def of_marker(

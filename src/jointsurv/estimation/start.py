@@ -15,7 +15,7 @@ from jointsurv.data.shards import Shards
 from jointsurv.design.layout import CauseModel, Layout, MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.errors import DataError
-from jointsurv.estimation import extremes
+from jointsurv.estimation import extremes, far_origin
 from jointsurv.estimation.identification import refuse_collinear
 from jointsurv.spec.blocks import Covariance
 
@@ -169,6 +169,7 @@ class _Starter:
         refuse_collinear(means[np.ix_(free, free)], [names[k][1] for k in free], place)
         events, exposure = gram.sums
         self.parameters[list(cause.intercepts)] = np.log((events or 1) / exposure)
+        self.limits += far_origin.limits(self.layout, self.shards, cause)
         self.limits += extremes.of_cause(cause, gram.means)
 
 
