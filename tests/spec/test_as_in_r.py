@@ -126,6 +126,7 @@ def test_events_in_the_mayo_trial(outcome, events):
     ("arguments", "message"),
     [
         ({"event": "Surv(exit, s != 'Alive') ~ 1"}, "'s' with 'Alive'.* 'alive', 'dead'"),
+        ({"event": "Surv(exit, ifelse(flag, 'y', 'n') != 'N') ~ 1"}, "with 'N'.* 'n', 'y'"),
         ({"event": "Surv(exit, status != 3) ~ 1"}, "'status' with 3.* 0, 1, 2"),
         ({"event": "Surv(exit, death) ~ I(sex %in% c('f', 'M'))"}, "'sex' with 'M'"),
         ({"event": "Surv(exit, death) ~ offset(ifelse('F' == sex, 1, 0))"}, "'sex' with 'F'"),

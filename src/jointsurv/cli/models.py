@@ -16,7 +16,7 @@ from jointsurv.cli.paths import Input, Output
 if TYPE_CHECKING:
     from jointsurv.model import JointModel
 
-_NAMED = re.compile(r"\s*([^=~(`]+?)\s*=(?!=)(.*)", re.DOTALL)
+_NAMED = re.compile(r"\s*([^=~(`]+?)\s*(?<![<>!])=(?!=)(.*)", re.DOTALL)
 # The keys of a model file's [fit] table, each with the types that it takes.
 _FIT_OPTIONS: dict[str, tuple[type, ...]] = {
     "estimator": (str,),

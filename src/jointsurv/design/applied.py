@@ -59,7 +59,7 @@ class Applied:
     atoms: tuple[Atom, ...]
 
     def evaluate(self, points: Points) -> Floats:
-        if self.association == Association():
+        if self.association.is_current_value:
             return points.product(self.atoms)
         return points.remember(self, lambda: self._values(points))
 
@@ -80,7 +80,7 @@ class Applied:
     def split(self, cohort: Cohort) -> tuple[Pieces, Pieces] | None:
         timed = tuple(atom for atom in self.atoms if atom.split(cohort)[1])
         constant = tuple(atom for atom in self.atoms if atom not in timed)
-        if self.association == Association():
+        if self.association.is_current_value:
             return constant, timed
         known = None
         if not timed:

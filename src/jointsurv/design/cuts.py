@@ -117,7 +117,8 @@ class _Search:
         subject, low, high = self._stretches(switch.expression, upper, parts)
         first, last = height(subject, low), height(subject, high)
         pair, level = _levels_crossed(switch, first, last)
-        subject, low, high, first, last = (each[pair] for each in (subject, low, high, first, last))
+        subject = subject[pair]
+        low, high, first, last = (ends[pair] for ends in (low, high, first, last))
         if form == Shape.LINEAR:
             root = low + (high - low) * (level - first) / (last - first)
         else:

@@ -9,6 +9,7 @@ import ast
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -188,16 +189,17 @@ def numeric_variables(text: str) -> list[str]:
     return [name for name in variables(text) if name in found]
 
 
-def compared_values(text: str) -> Iterator[tuple[str, ast.expr]]:
-    """Each column that is tested for being equal to a constant, with that constant."""
+def compared_values(text: str) -> Iterator[tuple[str, str]]:
+    """Each column tested for equality with a constant, or expression with a level: both sides."""
     for node in walk(parse(text)):
-        if operation(node) in ("Eq", "NotEq", "In"):
-            left, right = operands(node)
-            for subject, value in ((left, right), (right, left)):
-                name = dotted_name(subject)
-                if name is not None and name not in CONSTANTS and not names(value):
-                    options = operands(value) if operation(node) == "In" else [value]
-                    yield from ((name, option) for option in options)
+        if operation(node) not in ("Eq", "NotEq", "In"):
+            continue
+        for tested, other in permutations(operands(node)):
+            if not names(tested) or names(other):
+                continue
+            for value in operands(other) if operation(node) == "In" else [other]:
+                if dotted_name(tested) is not None or isinstance(literal(value), str):
+                    yield ast.unparse(tested), ast.unparse(value)
 
 
 def learns(text: str) -> bool:
