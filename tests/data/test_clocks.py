@@ -125,10 +125,10 @@ def test_the_age_scale_is_honest():
 
 
 @pytest.mark.parametrize("entry", ["age", "60 to 65"])
-def test_a_far_origin_is_named_in_a_few_steps(entry):
+def test_a_far_origin_is_named_long_before_the_steps_run_out(entry):
     aged = entering_at(tables()[1].age if entry == "age" else np.linspace(60, 65, 312))
     with pytest.warns(js.ConvergenceWarning, match=r"The origin is the cause.*origin=(26|60) "):
-        fit = MODEL.fit(*aged, threads=1, max_steps=15)
+        fit = MODEL.fit(*aged, threads=1, max_steps=40)
     assert not fit.converged
 
 

@@ -168,7 +168,7 @@ class _Fitting:
                 "The likelihood overflows at the starting values. Look for extreme values in the "
                 "data, and in any given as start= or fixed=."
             )
-        outcome = maximise(surface, surface.arrive(first), self.stop, most_steps)
+        outcome = maximise(surface, surface.arrive(first), self.stop, most_steps, self.steps)
         self.steps += outcome.steps
         self.ran_away = outcome.ending is Ending.EXTREME
         point, failure = outcome.point, diagnosis.failure(self.layout, surface, outcome)

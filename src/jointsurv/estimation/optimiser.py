@@ -129,7 +129,15 @@ def _gain(surface: Surface, point: Point, trial: Point) -> float:
     return by_gradient if abs(by_value - by_gradient) < surface.noise else by_value
 
 
-def maximise(surface: Surface, point: Point, stop: Stop, most_steps: int) -> Outcome:
+def _has_run_off(surface: Surface, point: Point, steps: int) -> bool:
+    """An extreme start is given a few steps in which to come back."""
+    return steps > 2 and surface.extreme(point.at) is not None
+
+
+def maximise(
+    surface: Surface, point: Point, stop: Stop, most_steps: int, taken: int = 0
+) -> Outcome:
+    """`taken` counts the steps that led to the point, which the outcome leaves out."""
     radius, idle, steps = 1.0, 0, 0
     while True:
         distance, reach = point.distance, surface.reach(point.at, point.newton)
@@ -139,7 +147,7 @@ def maximise(surface: Surface, point: Point, stop: Stop, most_steps: int) -> Out
         idle = idle + 1 if distance < 1e-3 and reach > 0.05 else 0
         for ending, ends in (
             (Ending.DIVERGING, idle >= 4),
-            (Ending.EXTREME, steps > 2 and surface.extreme(point.at)),
+            (Ending.EXTREME, _has_run_off(surface, point, taken + steps)),
             (Ending.STUCK, radius < 1e-9),
             (Ending.OUT_OF_STEPS, steps >= most_steps),
         ):
@@ -169,7 +177,7 @@ def approach(
     point = surface.evaluate(at, -np.linalg.inv(rough.covariance).astype(float))
     most_steps, radius, shrinkage = min(most_steps, 10 + len(at) // 15), 0.3, 0.5
     for steps in range(most_steps + 1):
-        if point.value == -np.inf or steps == most_steps:
+        if point.value == -np.inf or steps == most_steps or _has_run_off(surface, point, steps):
             break
         distance, reach = point.distance, surface.reach(point.at, point.newton)
         near = shrinkage * distance < stop.distance and shrinkage * reach < stop.reach
