@@ -21,7 +21,7 @@ from jointsurv.design.cuts import cuts_of
 from jointsurv.design.encoding import Column
 from jointsurv.design.points import Points
 from jointsurv.errors import DataError, listing
-from jointsurv.spec import expressions, limits
+from jointsurv.spec import arguments, expressions, limits
 from jointsurv.spec.coding import coding_of
 from jointsurv.spec.formula import Factor, Term
 from jointsurv.spec.model import label
@@ -157,7 +157,7 @@ def _categorical(factor: Factor, expression: str, levels: tuple[str, ...]) -> Le
 
 def learn_factor(shards: Shards[Cohort], marker: str | None, factor: Factor) -> Learnt:
     """Learn a factor of a marker's formula, or with None, of an event formula."""
-    expression = expressions.freeze(
+    expression = arguments.freeze(
         factor.expression, lambda text: ShardedSample(shards, partial(_read, marker, text))
     )
     categorical = factor.coding is not None
@@ -172,7 +172,7 @@ def learn_factor(shards: Shards[Cohort], marker: str | None, factor: Factor) -> 
             _refuse_numbers_as_text(factor.label, levels)
         return _categorical(factor, expression, levels)
     if seen[0].width:
-        first = int(expressions.setting(expressions.parse(expression), "first", 1))
+        first = int(arguments.setting(expressions.parse(expression), "first", 1))
         names = [f"{factor.label}[{first + j}]" for j in range(seen[0].width)]
         return Learnt(tuple(Column(name, (Atom(expression, j),)) for j, name in enumerate(names)))
     count, total, squares = np.sum([s.moments for s in seen], axis=0)

@@ -7,7 +7,7 @@ from typing import Any
 from formulaic.transforms import contrasts
 
 from jointsurv.errors import ModelError
-from jointsurv.spec import expressions
+from jointsurv.spec import arguments, expressions
 from jointsurv.spec.formula import CATEGORICAL
 from jointsurv.spec.model import label
 
@@ -50,7 +50,7 @@ def _with_contrasts(coding: Coding, node: ast.expr) -> Coding:
             f"contr.treatment(reference), or one of {', '.join(f'contr.{k}' for k in _CONTRASTS)}."
         )
     if expressions.function_name(node) and isinstance(node, ast.Call):
-        node_of = expressions.arguments(node, ["base", "reference"] * (kind == "treatment"))
+        node_of = arguments.matched(node, ["base", "reference"] * (kind == "treatment"))
         if len(node_of) > 1:
             raise ModelError(f"Give '{ast.unparse(node)}' one argument: the reference level.")
         for reference in node_of.values():
@@ -61,7 +61,7 @@ def _with_contrasts(coding: Coding, node: ast.expr) -> Coding:
 
 
 def _relevelled(coding: Coding, call: ast.Call) -> Coding:
-    reference = expressions.literal(expressions.arguments(call, ["ref"], 1, skip=1)["ref"])
+    reference = expressions.literal(arguments.matched(call, ["ref"], 1, skip=1)["ref"])
     if not isinstance(reference, str) or coding.kind != "treatment":
         raise ModelError(f"'{ast.unparse(call)}' needs an unordered factor, and a level in quotes.")
     return replace(coding, reference=reference)
@@ -77,7 +77,7 @@ def _coding(call: ast.expr) -> Coding:
     # After the column, R's factor() takes the levels, and C() the contrasts.
     levels_first = any(isinstance(second, ast.List) for second in call.args[1:2])
     order = ["levels", "labels", "contrasts"] if levels_first else ["contrasts", "levels", "labels"]
-    given = expressions.arguments(call, [*order, "ordered"], skip=1)
+    given = arguments.matched(call, [*order, "ordered"], skip=1)
     given = {name: node for name, node in given.items() if ast.unparse(node) != "None"}
     if "levels" in given:
         coding = replace(coding, levels=_names(given["levels"]))

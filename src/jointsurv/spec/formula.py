@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from jointsurv.errors import ModelError
-from jointsurv.spec import expressions, limits, syntax, terms, translation
+from jointsurv.spec import arguments, expressions, limits, syntax, terms, translation
 from jointsurv.spec.associations import ASSOCIATIONS, Association
 from jointsurv.spec.syntax import Node
 
@@ -14,8 +14,8 @@ CATEGORICAL = ("C", "factor", "ordered", "relevel")
 
 
 @dataclass(frozen=True)
-class Link:
-    """An association term's marker, and what it takes from it. None is its random effects."""
+class AssociationTerm:
+    """Its marker, and what it takes from it. None is its random effects."""
 
     marker: str
     association: Association | None
@@ -28,7 +28,7 @@ class Factor:
     label: str
     expression: str = ""
     coding: str | None = None  # The whole call of C(), factor() or the like.
-    link: Link | None = None
+    link: AssociationTerm | None = None
     strata: tuple["Factor", ...] = ()  # The arguments of strata().
 
 
@@ -44,7 +44,7 @@ class RightSide:
     strata: tuple[Factor, ...]
 
     @property
-    def links(self) -> list[Link]:
+    def links(self) -> list[AssociationTerm]:
         return [factor.link for term in self.terms for factor in term if factor.link]
 
     @property
@@ -134,7 +134,8 @@ def _factor(node: Node) -> Factor:
         return Factor(label, strata=tuple(map(_stratum, node.operands)))
     if isinstance(call, ast.Call) and call.args and function in ASSOCIATIONS:
         marker = expressions.dotted_name(call.args[0]) or ast.unparse(call.args[0])
-        return Factor(label, link=Link(marker, expressions.call_with(ASSOCIATIONS[function], call)))
+        association = arguments.call_with(ASSOCIATIONS[function], call)
+        return Factor(label, link=AssociationTerm(marker, association))
     return Factor(label, text)
 
 
@@ -234,7 +235,7 @@ def outcome(text: str) -> Outcome:
     call = expressions.parse(translation.expression(text or "None"))
     given = {}
     if isinstance(call, ast.Call) and expressions.function_name(call) == "Surv":
-        given = expressions.arguments(call, ["time", "time2", "event", "type"])
+        given = arguments.matched(call, ["time", "time2", "event", "type"])
     kind = given.pop("type", None)
     if "time" not in given or len(given) < 2:
         raise ModelError(

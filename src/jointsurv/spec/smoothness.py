@@ -13,7 +13,7 @@ from itertools import combinations
 
 import numpy as np
 
-from jointsurv.spec import expressions
+from jointsurv.spec import arguments, expressions
 from jointsurv.spec.expressions import operands, operation
 from jointsurv.spec.functions import KINKED, LOGICAL, PERIODIC, SINGULAR, STEPPED
 from jointsurv.spec.transforms import BASES, SUMMARIES
@@ -65,7 +65,7 @@ def _breaks(node: ast.expr) -> list[Switch]:
     name = operation(node)
     parts = [f"({ast.unparse(operand)})" for operand in operands(node)]
     if name in BASES or name == "cut":
-        return [Switch(parts[0], tuple(map(float, expressions.setting(node, "knots", []))))]
+        return [Switch(parts[0], tuple(map(float, arguments.setting(node, "knots", []))))]
     if name in ("floor", "ceil", "trunc", "round", "Mod", "FloorDiv"):
         return [Switch(" / ".join(parts), (0.5 * (name == "round"),), period=1.0)]
     if name in ("abs", "sign"):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jointsurv.errors import ModelError
-from jointsurv.spec import expressions, limits, syntax
+from jointsurv.spec import arguments, expressions, limits, syntax
 from jointsurv.spec.functions import CONSTANTS, PERIODIC, unknown_function
 from jointsurv.spec.syntax import Node
 
@@ -101,20 +101,20 @@ def _rewritten(call: ast.Call, function: str) -> ast.expr:
         case "c" if not call.keywords:
             return ast.List([item for operand in call.args for item in _items(operand)])
         case "seq":
-            return expressions.constant(expressions.call_with(_sequence, call, skip=0))
+            return expressions.constant(arguments.call_with(_sequence, call, skip=0))
         case "maximum" | "minimum" if len(call.args) > 2 and not call.keywords:
             return reduce(lambda first, second: _call(function, first, second), call.args)
         case "where":
-            given = expressions.arguments(call, ["test", "yes", "no"], required=3)
+            given = arguments.matched(call, ["test", "yes", "no"], required=3)
             return _call("where", given["test"], given["yes"], given["no"])
         case "log":
-            given = expressions.arguments(call, ["x", "base"], required=1)
+            given = arguments.matched(call, ["x", "base"], required=1)
             natural = _call("log", given["x"])
             if "base" not in given:
                 return natural
             return ast.BinOp(natural, ast.Div(), _call("log", given["base"]))
         case "round":
-            given = expressions.arguments(call, ["x", "digits"], required=1)
+            given = arguments.matched(call, ["x", "digits"], required=1)
             if "digits" not in given:
                 return _call("round", given["x"])
             scale = ast.BinOp(ast.Constant(10), ast.Pow(), given["digits"])
