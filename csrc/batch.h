@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <vector>
 
 #include "matrix.h"
@@ -11,6 +12,8 @@ namespace jointsurv::JOINTSURV_ISA {
 // Where a channel's rows lie among all the rows of a batch.
 struct RowRange {
   int begin, end;
+
+  int size() const { return end - begin; }
 };
 
 struct TableLanes {
@@ -93,6 +96,33 @@ class Batch {
       }
       first += size;
     }
+  }
+
+  // A hash of one subject's data, which the choice of time nodes leaves alone.
+  std::uint64_t fingerprint(int l) const {
+    std::uint64_t hash = 0;
+    const auto add = [&](const Vec* values, int size) {
+      for (int k = 0; k < size; ++k) {
+        int exponent = 0;
+        const double value = lane(values[k], l);
+        if (value == 0 || !std::isfinite(value)) continue;
+        const auto digits = std::lround(1001 * std::frexp(value, &exponent));
+        hash = (hash ^ static_cast<std::uint64_t>(digits + 4096 * exponent)) * 0x9E3779B97F4A7C15;
+        hash ^= hash >> 32;
+      }
+    };
+    add(constants[0], structure.n_constants);
+    add(linear[0], structure.n_row_slots);
+    add(roots[0], structure.n_root_values);
+    for (const Channel& channel : structure.channels) {
+      const TableLanes& table = tables[channel.table];
+      if (channel.future) continue;
+      const Vec total = dot(table.weights(), table.column(kOne), table.n_rows);
+      add(&total, 1);
+      if (channel.function == RowFunction::kExp) continue;
+      for (int column : channel.columns) add(table.column(column), column < 0 ? 0 : table.n_rows);
+    }
+    return hash;
   }
 
   const Structure& structure;

@@ -20,6 +20,7 @@ using Indices = py::array_t<Index, py::array::c_style>;
 using ChannelTuple = std::tuple<std::string, int, std::vector<int>, bool, bool>;
 using TableTuple = std::tuple<Indices, Doubles, Doubles>;
 using RulesTuple = std::tuple<Indices, Indices, Doubles, Doubles>;
+using SpheresTuple = std::tuple<Doubles, Doubles, Indices, Indices, Index>;
 
 constexpr Index kAnySize = -1;
 
@@ -49,7 +50,8 @@ RowFunction row_function(const std::string& name) {
 
 Structure make_structure(int n_multipliers, const std::vector<std::array<int, 2>>& loadings,
                          const std::vector<std::array<int, 4>>& entries,
-                         const std::vector<ChannelTuple>& channels, std::vector<int> sizes) {
+                         const std::vector<ChannelTuple>& channels, std::vector<int> sizes,
+                         std::optional<int> known_rank) {
   std::vector<Loading> all_loadings;
   std::vector<Entry> all_entries;
   std::vector<Channel> all_channels;
@@ -58,7 +60,8 @@ Structure make_structure(int n_multipliers, const std::vector<std::array<int, 2>
   for (const auto& [function, table, columns, scaled, future] : channels) {
     all_channels.push_back({row_function(function), table, columns, scaled, future});
   }
-  return {n_multipliers, all_loadings, all_entries, all_channels, sizes};
+  return {n_multipliers, all_loadings, all_entries,
+          all_channels,  sizes,        known_rank.value_or(kMaxIndex)};
 }
 
 Table make_table(const TableTuple& arrays, Index n_subjects) {
@@ -84,12 +87,26 @@ HermiteRules make_rules(const RulesTuple& arrays) {
   return rules;
 }
 
+SphereRule make_spheres(const std::optional<SpheresTuple>& arrays, int rank) {
+  SphereRule rule{};
+  if (!arrays) return rule;
+  const auto& [radii, weights, copies, generators, n_corners] = *arrays;
+  rule.radii = checked(radii, "radii", {kAnySize});
+  rule.count = static_cast<int>(radii.shape(0));
+  rule.weights = checked(weights, "the spheres' weights", {rule.count});
+  rule.copies = checked(copies, "copies", {rule.count});
+  rule.generators = checked(generators, "generators", {rank});
+  rule.n_corners = n_corners;
+  return rule;
+}
+
 py::dict integrate(const Structure& structure, const Doubles& parameters, const Doubles& constants,
                    const std::optional<Doubles>& linear, const std::optional<Doubles>& roots,
                    const std::vector<TableTuple>& tables, const std::optional<Doubles>& weights,
-                   const RulesTuple& rules, const std::optional<Doubles>& panel_integrals,
-                   double tolerance, double max_nodes, bool gradient, bool hessian, bool scores,
-                   bool factors, bool row_means, const std::string& instruction_set, int threads,
+                   const RulesTuple& rules, const std::optional<SpheresTuple>& spheres,
+                   const std::optional<Doubles>& panel_integrals, double tolerance,
+                   double max_nodes, bool gradient, bool hessian, bool scores, bool factors,
+                   bool row_means, const std::string& instruction_set, int threads,
                    const py::function& poll) {
   const Index p = structure.n_parameters, q = structure.n_factors;
   Subjects subjects{};
@@ -101,7 +118,8 @@ py::dict integrate(const Structure& structure, const Doubles& parameters, const 
   subjects.weights = checked(weights, "weights", {n});
   for (const TableTuple& table : tables) subjects.tables.push_back(make_table(table, n));
 
-  Settings settings{tolerance, max_nodes, make_rules(rules), nullptr, 0};
+  Settings settings{tolerance, max_nodes, make_rules(rules), make_spheres(spheres, structure.rank),
+                    nullptr,   0};
   if (panel_integrals) {
     const Index size = panel_integrals->ndim() ? panel_integrals->shape(0) : 0;
     settings.panel_integrals = checked(panel_integrals, "panel_integrals", {size, size});
@@ -123,6 +141,7 @@ py::dict integrate(const Structure& structure, const Doubles& parameters, const 
   };
   outputs.log_integral = output(true, "log_integral", {n});
   outputs.nodes = output(true, "nodes", {n});
+  outputs.error = output(true, "error", {n});
   outputs.scores = output(scores, "scores", {n, p});
   outputs.factor_mean = output(factors, "factor_mean", {n, q});
   outputs.factor_covariance = output(factors, "factor_covariance", {n, q, q});
@@ -167,9 +186,11 @@ PYBIND11_MODULE(_kernel, module) {
       .def_readonly("n_row_slots", &Structure::n_row_slots)
       .def_readonly("rank", &Structure::rank);
   module.attr("MAX_RANK") = kMaxRank;
+  module.attr("MAX_GRID_RANK") = kMaxGridRank;
+  module.attr("MIN_SPHERE_RANK") = kMinSphereRank;
   module.def("instruction_sets", &instruction_sets);
   module.def("integrate", &integrate, "structure"_a, "parameters"_a, "constants"_a, "linear"_a,
-             "roots"_a, "tables"_a, "weights"_a, "rules"_a, "panel_integrals"_a, "tolerance"_a,
-             "max_nodes"_a, "gradient"_a, "hessian"_a, "scores"_a, "factors"_a, "row_means"_a,
-             "instruction_set"_a, "threads"_a, "poll"_a);
+             "roots"_a, "tables"_a, "weights"_a, "rules"_a, "spheres"_a, "panel_integrals"_a,
+             "tolerance"_a, "max_nodes"_a, "gradient"_a, "hessian"_a, "scores"_a, "factors"_a,
+             "row_means"_a, "instruction_set"_a, "threads"_a, "poll"_a);
 }

@@ -16,8 +16,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 constexpr auto kPollInterval = std::chrono::milliseconds(100);
-constexpr Index kSmallestBlock = 64;
-constexpr Index kMostBlocks = 128;
+// Small blocks share out well among threads. Large ones hold more subjects that are alike.
+constexpr Index kSmallestBlock = 64, kLargeBlock = 512;
+constexpr Index kFewBlocks = 16, kMostBlocks = 128;
 constexpr Index kMostPartialSums = Index{1} << 23;
 
 std::vector<std::pair<std::string, WorkerFactory>> runnable_builds() {
@@ -57,6 +58,18 @@ std::vector<Index> by_row_count(const Subjects& subjects, Index begin, Index end
   return order;
 }
 
+void sort_by_shape(Worker& worker, Index* subjects, Index count) {
+  std::vector<double> shapes(count);
+  const Index lanes = worker.lanes();
+  for (Index i = 0; i < count; i += lanes) {
+    worker.survey(subjects + i, static_cast<int>(std::min(lanes, count - i)), &shapes[i]);
+  }
+  std::vector<std::pair<double, Index>> sorted;
+  for (Index i = 0; i < count; ++i) sorted.emplace_back(shapes[i], subjects[i]);
+  std::stable_sort(sorted.begin(), sorted.end(), [](auto a, auto b) { return a.first < b.first; });
+  for (Index i = 0; i < count; ++i) subjects[i] = sorted[i].second;
+}
+
 class Blocks {
  public:
   Blocks(const Task& task, WorkerFactory factory)
@@ -65,7 +78,11 @@ class Blocks {
         n_gradient_(task.outputs.gradient ? task.structure.n_parameters : 0),
         n_sums_(n_gradient_ * (task.outputs.hessian ? n_gradient_ + 1 : 1)) {
     const Index most = std::clamp(kMostPartialSums / (n_sums_ + 1), Index{2}, kMostBlocks);
-    size_ = kSmallestBlock * (task.subjects.count / (kSmallestBlock * most) + 1);
+    // Writing out a block's Hessian costs about as much as a subject for each parameter.
+    const Index wanted =
+        std::max({std::min(task.subjects.count / kFewBlocks, kLargeBlock),
+                  task.subjects.count / most, task.outputs.hessian ? n_gradient_ : 0});
+    size_ = kSmallestBlock * (wanted / kSmallestBlock + 1);
     count_ = (task.subjects.count + size_ - 1) / size_;
     sums_.resize(count_ * n_sums_);
   }
@@ -79,9 +96,14 @@ class Blocks {
     const Index lanes = worker->lanes();
     for (Index block = next_++; block < count_; block = next_++) {
       const Index begin = block * size_, end = std::min(begin + size_, task_.subjects.count);
-      const std::vector<Index> order = by_row_count(task_.subjects, begin, end);
+      std::vector<Index> order = by_row_count(task_.subjects, begin, end);
+      bool surveyed = false;
       for (Index i = 0; i < end - begin; i += lanes) {
         if (stopped_) return;
+        if (i > 0 && !surveyed && worker->is_costly()) {
+          sort_by_shape(*worker, &order[i], end - begin - i);
+          surveyed = true;
+        }
         worker->integrate(&order[i], static_cast<int>(std::min(lanes, end - begin - i)));
         after_each_vector();
       }

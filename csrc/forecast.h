@@ -1,7 +1,7 @@
 // The posterior mean of each future channel's chance of being the first event, panel by panel.
 #pragma once
 
-#include "grid.h"
+#include "line.h"
 
 namespace jointsurv::JOINTSURV_ISA {
 
@@ -21,22 +21,21 @@ class Forecast {
 
   // A panel's fall in survival is shared among the causes in proportion to their integrals of
   // hazard times survival. So risks are never negative, and sum with survival to 1, on any rule.
-  void add(const Batch& batch, const Grid& grid) {
-    const int n_causes = static_cast<int>(causes_.size()), m = size_, n = grid.length;
+  void add(const Batch& batch, const Line& line) {
+    const int n_causes = static_cast<int>(causes_.size()), m = size_, n = line.length;
     hazards_.shape(n_causes + 3, m);
     survivors_.shape(1, n);
     Vec *total = hazards_[n_causes], *so_far = hazards_[n_causes + 1];
     Vec *survival = hazards_[n_causes + 2], *survivors = survivors_[0];
-    std::copy_n(grid.mass(), n, survivors);
+    std::copy_n(line.mass(), n, survivors);
     for (int panel = 0; panel < n_panels_; ++panel) {
       for (int i = 0; i < n; ++i) {
         std::fill_n(total, m, Vec(0.0));
         for (int k = 0; k < n_causes; ++k) {
           const int first = batch.ranges[causes_[k].index].begin + panel * m;
-          for (int j = 0; j < m; ++j) {
-            const Grid::RowLine row = grid.row(*causes_[k].channel, first + j);
-            total[j] += hazards_[k][j] = row.scale * row.value[i];
-          }
+          const Line::Rows rows = line.rows(*causes_[k].channel, first);
+          for (int j = 0; j < m; ++j)
+            total[j] += hazards_[k][j] = rows.scale[j] * rows.value[j * n + i];
         }
         Vec cumulative(0.0);
         for (int j = 0; j < m; ++j) {

@@ -17,8 +17,7 @@ class Gaussian {
         residuals(n_residuals, n_factors + 1),
         mean(1, n_factors),
         directions(rank, n_factors),
-        untouched(n_factors, n_factors),
-        root_(n_factors, n_factors) {}
+        untouched(n_factors, n_factors) {}
 
   bool has_untouched() const { return rank < n_factors; }
 
@@ -50,7 +49,7 @@ class Gaussian {
       for (int l = k; l < std::min(k + 4, q); ++l) product *= precision_[l][l];
       log_integral += log(product);
     }
-    invert();
+    invert(precision_, root_, q);
     split(batch);
   }
 
@@ -60,16 +59,6 @@ class Gaussian {
   Vec log_integral = 0.0;
 
  private:
-  // root' root is the covariance of z.
-  void invert() {
-    for (int i = 0; i < n_factors; ++i) {
-      Vec* row = root_[i];
-      std::fill_n(row, i, Vec(0.0));
-      row[i] = precision_[i][i];
-      for (int k = 0; k < i; ++k) add_scaled(row, -precision_[i][k] * row[i], root_[k], k + 1);
-    }
-  }
-
   void split(const Batch& batch) {
     const int q = n_factors;
     if (!has_untouched()) {
@@ -93,7 +82,8 @@ class Gaussian {
     }
   }
 
-  Matrix precision_, root_, touched_, basis_;
+  Matrix root_;  // root' root is the covariance of z.
+  Matrix precision_, touched_, basis_;
 };
 
 }  // namespace jointsurv::JOINTSURV_ISA

@@ -1,110 +1,140 @@
-// Walks the tensor grid one line at a time. A line runs along axis 0 with the other axes fixed.
+// Walks a tensor grid. A line runs along axis 0, with the other axes fixed.
 //
-// exp factorises over the grid, so an exp or softplus row needs one table for each axis and no exp
-// at a node.
+// Sums are factorised: they are taken over one axis at a time, and an axis's powers are multiplied
+// in only when the axes below it are finished. So a node's cost does not grow with the rank.
 #pragma once
 
-#include <type_traits>
-
-#include "rule.h"
+#include "line.h"
+#include "orders.h"
+#include "sums.h"
 
 namespace jointsurv::JOINTSURV_ISA {
 
 class Grid {
  public:
-  // Calls visit() once for each line, with the members below describing it.
+  // Calls visit() once for each line, after weighing it. visit() adds to `all`, by calling add.
   template <class Visitor>
-  void sweep(const Batch& batch, const Mode& mode, const Rule& rule, Visitor&& visit) {
-    const int d = mode.rank, top = std::max(d, 1);
-    prepare(batch, mode, rule);
-    int position[kMaxRank + 1] = {};
+  void sweep(const Batch& batch, const Mode& mode, const Axis* axes, Line& line,
+             const std::vector<Sums*>& all, Visitor&& visit) {
+    const int top = std::max(mode.rank, 1);
+    prepare(batch, mode, axes, line);
+    for (Sums* sums : all) {
+      sums->partial.resize(std::max(top - 2, 0));
+      for (int j = 2; j < top; ++j) sums->partial[j - 2].zero(sums->size(j), sums->count);
+    }
+    int position[kMaxGridRank + 1] = {};
     for (int changed = top - 1; changed < top;) {
-      for (int j = changed; j > 0; --j) descend(batch, mode, rule.axes[j], j, position[j]);
-      weigh_line(batch, mode, rule.axes[0]);
+      for (int j = changed; j > 0; --j) descend(batch, mode, axes[j], line, j, position[j]);
+      line.weigh(
+          batch, mode,
+          {length_, bases_[1], tables_[0][0], height_[1], weight_[1], fall_[0], axes[0].weights()});
       visit();
-      for (changed = 1; changed < top && ++position[changed] == rule.axes[changed].count;) {
+      for (changed = 1; changed < top && ++position[changed] == axes[changed].count;) {
         position[changed++] = 0;
+        if (changed == top) break;
+        for (Sums* sums : all) carry(*sums, changed);
       }
     }
   }
 
-  // At node i of the line, a row's weighted f, f' and f'' are scale times these arrays' element i.
-  struct RowLine {
-    Vec scale;
-    const Vec *value, *slope, *curvature;
-  };
-  RowLine row(const Channel& channel, int r) const {
-    if (channel.function == RowFunction::kExp) {
-      return {partial_[1][r], tables_[0][r], tables_[0][r], tables_[0][r]};
-    }
-    return {Vec(1.0), terms_[3 * r], terms_[3 * r + 1], terms_[3 * r + 2]};
+  // Adds this line to `count` of the sums, from `first`. At node i, function f of them is
+  // weights[i] * scales[f] * values[f * length + i].
+  void add(Sums& sums, int first, int count, const Vec* weights, const Vec* scales,
+           const Vec* values) const {
+    Vec* target = (sums.partial.empty() ? sums.total : sums.partial[0])[0] + first;
+    with_constant<kMaxDegree>(sums.degree, [&](auto degree) {
+      constexpr int kWidth = degree <= 2 ? (kLanes == 8 ? 4 : 3) : 2;
+      in_chunks<kWidth>(count, [&](int f, auto width) {
+        add_chunk<degree, width>(target + f, sums.count, weights, scales + f,
+                                 values + Index{f} * length_);
+      });
+    });
   }
-  const Vec* nodes() const { return nodes_; }
-  // Each node's part of the integral, relative to exp(log_peak).
-  const Vec* mass() const { return line_[0]; }
-
-  int length = 0;
-  Vec point[kMaxRank];  // The line's y, from axis 1 on.
 
  private:
-  // How a channel's rows are carried over the axes: as eta, or as a product that is exp(eta).
-  enum class Form { kAdded, kExp, kSoftplus, kUnitSoftplus };
-  // Odds are held under this, so that a product of kOddsAtOnce of them is finite.
-  static constexpr double kLargestOdds = 1e37;
-  static constexpr int kOddsAtOnce = 8;
-
-  static Form form_of(const Channel& channel, RowRange range, const Mode& mode) {
-    if (channel.function == RowFunction::kExp) return Form::kExp;
-    if (channel.function != RowFunction::kSoftplus) return Form::kAdded;
-    bool unit = !channel.scaled;
-    for (int r = range.begin; r < range.end; ++r) {
-      if (any(mode.rows[r][0] > 25.0)) return Form::kAdded;
-      unit = unit && !any(mode.weights[0][r] != 0.0 && mode.weights[0][r] != 1.0);
+  template <int kDegree, int kWidth>
+  void add_chunk(Vec* target, Index stride, const Vec* weights, const Vec* scales,
+                 const Vec* values) const {
+    const int n = length_;
+    const Vec *nodes = nodes_, y = point_[1];
+    Vec sum[kDegree + 1][kWidth];
+    for (auto& powers : sum) {
+      for (Vec& each : powers) each = 0.0;
     }
-    return unit ? Form::kUnitSoftplus : Form::kSoftplus;
+    for (int i = 0; i < n; ++i) {
+      Vec value[kWidth], power = weights[i];
+      for (int f = 0; f < kWidth; ++f) value[f] = values[f * n + i];
+      for (int p = 0; p <= kDegree; ++p) {
+        for (int f = 0; f < kWidth; ++f) sum[p][f] = fma(power, value[f], sum[p][f]);
+        power *= nodes[i];
+      }
+    }
+    Vec scale[kWidth];
+    for (int f = 0; f < kWidth; ++f) scale[f] = scales[f];
+    for (int q = 0; q <= kDegree; ++q) {
+      for (int p = 0; p + q <= kDegree; ++p, target += stride) {
+        for (int f = 0; f < kWidth; ++f) target[f] = fma(scale[f], sum[p][f], target[f]);
+      }
+      for (Vec& each : scale) each *= y;
+    }
   }
 
-  Form form(const Batch& batch, const Channel& channel) const {
-    return forms_[&channel - batch.structure.channels.data()];
+  // Moves the sums over the axes below j into those that include j, at its present node.
+  void carry(Sums& sums, int j) const {
+    Matrix& source = sums.partial[j - 2];
+    Vec* target =
+        (j - 1 < static_cast<int>(sums.partial.size()) ? sums.partial[j - 1] : sums.total)[0];
+    const Index count = sums.count;
+    const int kept = sums.size(j), size = sums.size(j + 1);
+    Vec powers[kMaxDegree + 1] = {Vec(1.0)};
+    for (int p = 1; p <= kMaxDegree; ++p) powers[p] = powers[p - 1] * point_[j];
+    Vec* finished = source[0];
+    for (int m = kept; m < size; ++m) {
+      const Sums::Step step = sums.steps[m];
+      add_scaled(target + m * count, powers[step.power], finished + step.rest * count, count);
+    }
+    for (Index k = 0; k < kept * count; ++k) target[k] += std::exchange(finished[k], Vec(0.0));
   }
 
-  void prepare(const Batch& batch, const Mode& mode, const Rule& rule) {
+  void prepare(const Batch& batch, const Mode& mode, const Axis* axes, Line& line) {
     const int d = mode.rank, top = std::max(d, 1);
-    const double bound = 500.0 / top;  // Keeps a product over the axes finite.
-    length = rule.axes[0].count;
-    nodes_ = rule.axes[0].nodes();
-    partial_.shape(top + 1, batch.n_rows);
-    terms_.shape(3 * batch.n_rows, length);
-    line_.shape(3, length);
-    for (int j = 0; j < top; ++j) tables_[j].shape(batch.n_rows, rule.axes[j].count);
-    forms_.clear();
-    batch.for_channels([&](const Channel& channel, RowRange range) {
-      const Form form = forms_.emplace_back(form_of(channel, range, mode));
-      const bool factorises = form != Form::kAdded;
-      for (int r = range.begin; r < range.end; ++r) {
-        const Vec eta = mode.rows[r][0];
-        partial_[top][r] = form == Form::kExp ? at_most(mode.terms[r][0], Vec(1e50))
-                           : factorises
-                               ? select(mode.weights[0][r] > 0.0, bounded_exp(eta, 200), Vec(0.0))
-                               : eta;
-      }
-      for (int j = 0; j < top; ++j) {
-        const int first = rule.axes[j].first_pair, count = rule.axes[j].count;
-        const Vec* x = rule.axes[j].nodes();
-        for (int r = range.begin; r < range.end; ++r) {
-          const Vec loading = d > 0 ? mode.rows[r][j + 1] : Vec(0.0);
-          Vec* table = tables_[j][r];
-          table[0] = factorises ? 1.0 : 0.0;
-          for (int i = first; i < count; i += 2) {
-            table[i] = factorises ? bounded_exp(loading * x[i], bound) : loading * x[i];
-            table[i + 1] = factorises ? 1.0 / table[i] : -table[i];
-          }
-        }
-      }
-    });
-    for (int i = 0; i < length; ++i) line_[1][i] = d > 0 ? fall(mode, 0, nodes_[i]) : Vec(0.0);
+    length_ = axes[0].count;
+    nodes_ = axes[0].nodes();
+    line.start(batch, mode, length_);
+    bases_.shape(top + 1, batch.n_rows);
+    std::copy_n(line.centre(), batch.n_rows, bases_[top]);
+    for (int j = 0; j < top; ++j) tabulate(batch, mode, axes[j], line, j);
+    fall_.shape(1, length_);
+    for (int i = 0; i < length_; ++i) fall_[0][i] = d > 0 ? fall(mode, 0, nodes_[i]) : Vec(0.0);
+    point_[1] = 0.0;
     weight_[top] = 1.0;
     height_[top] = mode.row_total;
+  }
+
+  // Axis 0's table is row by node, and the others' are node by row.
+  void tabulate(const Batch& batch, const Mode& mode, const Axis& axis, const Line& line, int j) {
+    const double bound = 500.0 / std::max(mode.rank, 1);  // Keeps a product over the axes finite.
+    const int count = axis.count;
+    const Index by_row = j == 0 ? count : 1, by_node = j == 0 ? 1 : batch.n_rows;
+    const Index stride = mode.rank + 1;
+    tables_[j].shape(count, batch.n_rows);
+    const Vec* loadings = mode.rows[0] + j + 1;
+    batch.for_channels([&](const Channel& channel, RowRange range) {
+      const bool multiplies = line.multiplies(channel);
+      Vec* table = tables_[j][0];
+      for (int i = 0; i + 1 < count; i += 2, table += 2 * by_node) {
+        const Vec x = axis.nodes()[i];
+        for (Index r = range.begin; r < range.end; ++r) {
+          const Vec step = loadings[r * stride] * x;
+          const Vec up = multiplies ? bounded_exp(step, bound) : step;
+          table[r * by_row] = up;
+          table[r * by_row + by_node] = multiplies ? 1.0 / up : -up;
+        }
+      }
+      for (Index r = range.begin; r < range.end && count % 2; ++r) {
+        table[r * by_row] = multiplies ? 1.0 : 0.0;
+      }
+    });
   }
 
   static Vec fall(const Mode& mode, int j, Vec y) {
@@ -112,94 +142,27 @@ class Grid {
   }
 
   // Fixes axis j at its node i, given the axes above it.
-  void descend(const Batch& batch, const Mode& mode, const Axis& axis, int j, int i) {
-    point[j] = axis.nodes()[i];
+  void descend(const Batch& batch, const Mode& mode, const Axis& axis, const Line& line, int j,
+               int i) {
+    point_[j] = axis.nodes()[i];
     weight_[j] = weight_[j + 1] * axis.weights()[i];
-    height_[j] = height_[j + 1] - fall(mode, j, point[j]);
-    const Vec *above = partial_[j + 1], *table = tables_[j][0] + i;
-    Vec* here = partial_[j];
-    const Index stride = axis.count;
+    height_[j] = height_[j + 1] - fall(mode, j, point_[j]);
+    const Vec *above = bases_[j + 1], *table = tables_[j][i];
+    Vec* here = bases_[j];
     batch.for_channels([&](const Channel& channel, RowRange range) {
-      if (form(batch, channel) != Form::kAdded) {
-        for (int r = range.begin; r < range.end; ++r) here[r] = above[r] * table[r * stride];
+      if (line.multiplies(channel)) {
+        for (int r = range.begin; r < range.end; ++r) here[r] = above[r] * table[r];
       } else {
-        for (int r = range.begin; r < range.end; ++r) here[r] = above[r] + table[r * stride];
+        for (int r = range.begin; r < range.end; ++r) here[r] = above[r] + table[r];
       }
     });
   }
 
-  void weigh_line(const Batch& batch, const Mode& mode, const Axis& axis) {
-    const int n = length;
-    Vec* cost = line_[0];
-    const Vec *base = partial_[1], *table = tables_[0][0];
-    for (int i = 0; i < n; ++i) cost[i] = line_[1][i];
-    batch.for_channels([&](const Channel& channel, RowRange range) {
-      if (channel.future) return;
-      if (form(batch, channel) == Form::kUnitSoftplus) return add_odds<true>(mode, range);
-      if (form(batch, channel) == Form::kSoftplus) return add_odds<false>(mode, range);
-      with_function(channel.function, [&](auto function) {
-        if constexpr (std::is_same_v<decltype(function), Exp>) {
-          for (int i = 0; i < n; ++i) {
-            Vec sum = cost[i];
-            for (Index r = range.begin; r < range.end; ++r)
-              sum = fma(base[r], table[r * n + i], sum);
-            cost[i] = sum;
-          }
-        } else {
-          for (Index r = range.begin; r < range.end; ++r) {
-            Vec* terms = terms_[3 * r];
-            for (int i = 0; i < n; ++i) {
-              const RowTerms row = function.terms(base[r] + table[r * n + i], mode.weights[0][r]);
-              cost[i] += terms[i] = row.value;
-              terms[n + i] = row.slope;
-              terms[2 * n + i] = row.curvature;
-            }
-          }
-        }
-      });
-    });
-    // An exact zero, far out, keeps an enormous hazard from counting in any moment.
-    const Vec height = height_[1], weight = weight_[1];
-    const Vec* weights = axis.weights();
-    for (int i = 0; i < n; ++i) {
-      const Vec exponent = height - cost[i];
-      cost[i] = select(exponent < -100.0, Vec(0.0), weight * weights[i] * bounded_exp(exponent));
-    }
-  }
-
-  // With weights of 1, one logarithm serves many rows, and their own values are not kept.
-  template <bool kUnit>
-  void add_odds(const Mode& mode, RowRange range) {
-    const int n = length;
-    const Vec *base = partial_[1], *table = tables_[0][0];
-    Vec *cost = line_[0], *product = line_[2];
-    for (int first = range.begin; first < range.end; first += kOddsAtOnce) {
-      if constexpr (kUnit) std::fill_n(product, n, Vec(1.0));
-      for (Index r = first; r < std::min(first + kOddsAtOnce, range.end); ++r) {
-        const Vec scale = base[r], weight = mode.weights[0][r];
-        Vec* terms = terms_[3 * r];
-        for (int i = 0; i < n; ++i) {
-          const Vec odds = at_most(scale * table[r * n + i], Vec(kLargestOdds));
-          const Vec inverse = 1.0 / (1.0 + odds), slope = (kUnit ? odds : weight * odds) * inverse;
-          terms[n + i] = slope;
-          terms[2 * n + i] = slope * inverse;
-          if constexpr (kUnit) {
-            product[i] *= 1.0 + odds;
-          } else {
-            cost[i] += terms[i] = weight * log1p(odds);
-          }
-        }
-      }
-      for (int i = 0; i < n && kUnit; ++i) cost[i] += log(product[i]);
-    }
-  }
-
-  std::vector<Form> forms_;
+  int length_ = 0;
   const Vec* nodes_ = nullptr;
-  Matrix tables_[kMaxRank];  // By axis: row by node.
-  Matrix partial_;           // Row j holds each row's product, or sum, over axes j and above.
-  Matrix terms_, line_;
-  Vec weight_[kMaxRank + 1], height_[kMaxRank + 1];
+  Matrix tables_[kMaxGridRank], fall_;
+  Matrix bases_;  // Row j holds each row's product, or sum, over axes j and above.
+  Vec point_[kMaxGridRank], weight_[kMaxGridRank + 1], height_[kMaxGridRank + 1];
 };
 
 }  // namespace jointsurv::JOINTSURV_ISA

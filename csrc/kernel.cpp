@@ -2,7 +2,9 @@
 #include <optional>
 
 #include "forecast.h"
+#include "grid.h"
 #include "hessian.h"
+#include "spheres.h"
 #include "worker.h"
 
 namespace jointsurv::JOINTSURV_ISA {
@@ -16,33 +18,48 @@ class Kernel final : public Worker {
         batch_(task),
         gaussian_(task.structure),
         mode_(task.structure, task.settings.tolerance),
-        rule_(task.settings, task.structure.rank, task.outputs.hessian),
-        moments_(task.structure),
-        gradient_(1, task.structure.n_parameters) {
+        orders_(task.settings, task.structure.rank, outputs_.hessian),
+        line_(outputs_.hessian),
+        sums_rows_((outputs_.gradient && !outputs_.hessian) || !outputs_.row_means.empty()),
+        moments_(task.structure, mass_degree(task), outputs_.gradient ? 1 : 0),
+        gradient_(1, task.structure.n_parameters),
+        sums_{&moments_.mass} {
+    if (task.settings.spheres.count > 0) {
+      spheres_.emplace(task.settings.spheres, task.structure.rank, outputs_.hessian);
+    }
+    if (sums_rows_) sums_.push_back(&moments_.rows);
     if (outputs_.panel_risks) forecast_.emplace(task);
     if (outputs_.hessian) {
-      features_.emplace(task.structure);
-      hessian_.emplace(task.structure, features_->count);
+      features_.emplace(task.structure, moments_.mass);
+      hessian_.emplace(task.structure, *features_);
+      for (Sums* sums : features_->sums()) sums_.push_back(sums);
     }
   }
 
   int lanes() const override { return kLanes; }
 
   void integrate(const Index* subjects, int count) override {
-    batch_.load(subjects, count);
-    gaussian_.condition(batch_);
-    mode_.find(batch_, gaussian_);
-    rule_.choose(batch_, mode_);
+    choose_rule(subjects, count);
+    on_spheres_ = any(orders_.too_large);
+    if (on_spheres_ && any(!orders_.too_large)) return integrate_apart(subjects, count);
     sweep();
-    const Vec mass = moments_.normalise(batch_);
-    const Vec log_integral = gaussian_.log_integral + mode_.log_peak + log(mass);
-    store(outputs_.log_integral, &log_integral, 1);
-    for (int l = 0; l < count; ++l) outputs_.nodes[subjects[l]] = rule_.nodes[l];
+    store_integrals();
     if (forecast_) forecast_->store(batch_, moments_.inverse_mass);
     if (outputs_.gradient || outputs_.factor_mean) moments_.find_factors(gaussian_, mode_);
     if (outputs_.factor_mean) store_factors();
     if (!outputs_.row_means.empty()) store_row_means();
     if (outputs_.gradient) differentiate();
+  }
+
+  bool is_costly() const override {
+    const double costly = outputs_.hessian ? 40 : 150;  // In nodes.
+    return kLanes > 1 && task_.structure.rank <= kMaxGridRank && orders_.padded_nodes() > costly;
+  }
+
+  void survey(const Index* subjects, int count, double* shapes) override {
+    choose_rule(subjects, count);
+    const Vec shape = orders_.shape();
+    for (int l = 0; l < count; ++l) shapes[l] = lane(shape, l);
   }
 
   void flush(double* gradient, double* hessian) override {
@@ -53,27 +70,74 @@ class Kernel final : public Worker {
   }
 
  private:
+  static int mass_degree(const Task& task) {
+    if (task.outputs.hessian) return 2 * Features::degree(task.structure);
+    return task.outputs.gradient || task.outputs.factor_mean ? 2 : 0;
+  }
+
+  void choose_rule(const Index* subjects, int count) {
+    batch_.load(subjects, count);
+    gaussian_.condition(batch_);
+    mode_.find(batch_, gaussian_);
+    orders_.choose(batch_, mode_);
+  }
+
+  // Those on grids, then those on spheres.
+  void integrate_apart(const Index* subjects, int count) {
+    const Vec kinds = select(orders_.too_large, Vec(1.0), Vec(0.0));
+    for (double kind : {0.0, 1.0}) {
+      Index alike[kLanes];
+      int n_alike = 0;
+      for (int l = 0; l < count; ++l) {
+        if (lane(kinds, l) == kind) alike[n_alike++] = subjects[l];
+      }
+      integrate(alike, n_alike);
+    }
+  }
+
   void sweep() {
-    const bool rows = outputs_.gradient || !outputs_.row_means.empty();
     moments_.start(batch_);
     if (features_) features_->start(batch_);
     if (forecast_) forecast_->start(batch_);
-    grid_.sweep(batch_, mode_, rule_, [&] {
-      moments_.add_mass(grid_);
-      if (rows) moments_.add_rows(batch_, grid_);
-      if (features_) features_->add(batch_, grid_);
-      if (forecast_) forecast_->add(batch_, grid_);
-    });
+    if (on_spheres_) {
+      mode_.recentre(batch_, gaussian_);
+      spheres_->sweep(batch_, mode_, line_, sums_, [&] { add_line(*spheres_); });
+    } else {
+      grid_.sweep(batch_, mode_, orders_.axes, line_, sums_, [&] { add_line(grid_); });
+    }
+  }
+
+  template <class Rule>
+  void add_line(Rule& rule) {
+    moments_.add_mass(line_, rule);
+    if (sums_rows_) moments_.add_rows(batch_, line_, rule);
+    if (features_) features_->add(batch_, line_, rule);
+    if (forecast_) forecast_->add(batch_, line_);
+  }
+
+  void store_integrals() {
+    const Vec log_integral = gaussian_.log_integral + mode_.log_peak + log(moments_.finish());
+    Vec nodes = orders_.nodes, error(0.0);
+    if (on_spheres_) {
+      error = sqrt(spheres_->variance) * moments_.inverse_mass;
+      nodes = spheres_->nodes * select(3.0 * error < task_.settings.tolerance, Vec(1.0), Vec(-1.0));
+    }
+    store(outputs_.log_integral, &log_integral, 1);
+    store(outputs_.nodes, &nodes, 1);
+    store(outputs_.error, &error, 1);
   }
 
   void differentiate() {
     const int size = task_.structure.n_parameters;
+    if (features_) {
+      features_->finish(batch_, mode_, on_spheres_ ? nullptr : orders_.axes, moments_);
+    } else {
+      moments_.find_slot_slopes(batch_);
+    }
     moments_.find_scores(batch_, gaussian_, mode_);
     add_scaled(gradient_[0], batch_.weight, moments_.scores[0], size);
     if (outputs_.scores) store(outputs_.scores, moments_.scores[0], size);
-    if (!hessian_) return;
-    features_->finish(batch_, mode_, rule_, moments_);
-    hessian_->add(batch_, gaussian_, mode_, moments_, *features_);
+    if (hessian_) hessian_->add(batch_, gaussian_, mode_, moments_, *features_);
   }
 
   void store(double* target, const Vec* values, Index size) const {
@@ -97,10 +161,11 @@ class Kernel final : public Worker {
   void store_row_means() const {
     for (std::size_t c = 0; c < batch_.ranges.size(); ++c) {
       const Index* offsets = task_.subjects.tables[task_.structure.channels[c].table].offsets;
+      const Vec* sums = moments_.rows.total[0] + batch_.ranges[c].begin;
       for (int l = 0; l < batch_.count; ++l) {
         const Index begin = offsets[batch_.subjects[l]], end = offsets[batch_.subjects[l] + 1];
         for (Index r = begin; r < end; ++r) {
-          outputs_.row_means[c][r] = lane(moments_.rows[batch_.ranges[c].begin + r - begin][0], l);
+          outputs_.row_means[c][r] = lane(sums[r - begin], l) * lane(moments_.inverse_mass, l);
         }
       }
     }
@@ -111,13 +176,18 @@ class Kernel final : public Worker {
   Batch batch_;
   Gaussian gaussian_;
   Mode mode_;
-  Rule rule_;
+  Orders orders_;
+  Line line_;
   Grid grid_;
+  std::optional<Spheres> spheres_;
+  bool on_spheres_ = false;
+  const bool sums_rows_;
   Moments moments_;
   std::optional<Features> features_;
   std::optional<Hessian> hessian_;
   std::optional<Forecast> forecast_;
   Matrix gradient_, covariance_;
+  std::vector<Sums*> sums_;  // All that the rule adds to.
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <type_traits>
 
 #include "simd.h"
 
@@ -30,6 +31,7 @@ class Matrix {
     zero(size, size);
     for (Index i = 0; i < size; ++i) (*this)[i][i] = 1.0;
   }
+  Index n_rows() const { return size_ / columns_; }
   Vec* operator[](Index row) { return data_.get() + row * columns_; }
   const Vec* operator[](Index row) const { return data_.get() + row * columns_; }
 
@@ -38,14 +40,68 @@ class Matrix {
   Index size_ = 0, capacity_ = 0, columns_ = 0;
 };
 
-inline Vec dot(const Vec* a, const Vec* b, int size) {
+// Calls action with a number from 0 to kMost as a constant, so that loops up to it are unrolled.
+template <int kMost, class Action>
+inline void with_constant(int value, Action&& action) {
+  if constexpr (kMost > 0) {
+    if (value < kMost) return with_constant<kMost - 1>(value, action);
+  }
+  action(std::integral_constant<int, kMost>{});
+}
+
+// Calls action(rank), with a constant for the low ranks, where the loops' own cost would dominate.
+template <class Action>
+inline void with_rank(int rank, Action&& action) {
+  constexpr int kMostUnrolled = 4;
+  if (rank > kMostUnrolled) return action(rank);
+  with_constant<kMostUnrolled>(rank, action);
+}
+
+// Calls action(first, width) on chunks that cover 0 up to `count`, with each width a constant.
+template <int kWidth, class Action>
+inline void in_chunks(int count, Action&& action) {
+  int first = 0;
+  for (; first + kWidth <= count; first += kWidth) {
+    action(first, std::integral_constant<int, kWidth>{});
+  }
+  with_constant<kWidth - 1>(count - first, [&](auto width) {
+    if constexpr (width > 0) action(first, width);
+  });
+}
+
+// Enough independent sums to keep the processor busy, and few enough to stay in its registers.
+constexpr int kChunk = 8;
+
+inline Vec dot(const Vec* a, const Vec* b, Index size) {
   Vec sum(0.0);
-  for (int i = 0; i < size; ++i) sum = fma(a[i], b[i], sum);
+  for (Index i = 0; i < size; ++i) sum = fma(a[i], b[i], sum);
   return sum;
 }
 
-inline void add_scaled(Vec* target, Vec scale, const Vec* source, int size) {
-  for (int i = 0; i < size; ++i) target[i] = fma(scale, source[i], target[i]);
+inline void add_scaled(Vec* target, Vec scale, const Vec* source, Index size) {
+  for (Index i = 0; i < size; ++i) target[i] = fma(scale, source[i], target[i]);
+}
+
+// target += the sum over `count` rows, each of this size, of scale times row.
+inline void add_combination(Vec* target, const Vec* scales, const Vec* rows, int count, int size) {
+  in_chunks<kChunk>(size, [&](int first, auto width) {
+    Vec sum[width];
+    for (int i = 0; i < width; ++i) sum[i] = target[first + i];
+    const Vec* row = rows + first;
+    for (int r = 0; r < count; ++r, row += size) {
+      for (int i = 0; i < width; ++i) sum[i] = fma(scales[r], row[i], sum[i]);
+    }
+    for (int i = 0; i < width; ++i) target[first + i] = sum[i];
+  });
+}
+
+// x = matrix x.
+template <class Size>
+inline void transform(const Matrix& matrix, Vec* x, Size size) {
+  Vec result[kMaxRank];
+  const Vec* rows = matrix[0];
+  for (int j = 0; j < size; ++j) result[j] = dot(rows + j * size, x, size);
+  for (int j = 0; j < size; ++j) x[j] = result[j];
 }
 
 inline void mirror_lower(Matrix& matrix, int size) {
@@ -58,13 +114,11 @@ inline void mirror_lower(Matrix& matrix, int size) {
 constexpr int kTile = 4;
 constexpr int tiled(int size) { return (size + kTile - 1) / kTile * kTile; }
 
-// target += a b', over the first `depth` columns. With `lower`, tiles above the diagonal are
-// skipped.
-inline void add_products(Matrix& target, const Matrix& a, int a_rows, const Matrix& b, int b_rows,
-                         int depth, bool lower) {
+// target += a b', over the first `depth` columns. Tiles above the diagonal are skipped.
+inline void add_products(Matrix& target, const Matrix& a, const Matrix& b, int rows, int depth) {
   constexpr int kWidth = kLanes == 8 ? 4 : 2;  // What fits in the registers.
-  for (int i = 0; i < a_rows; i += kTile) {
-    for (int j = 0; j < (lower ? i + kTile : b_rows); j += kWidth) {
+  for (int i = 0; i < rows; i += kTile) {
+    for (int j = 0; j < i + kTile; j += kWidth) {
       Vec sum[kTile][kWidth];
       const Vec *left[kTile], *right[kWidth];
       for (int n = 0; n < kWidth; ++n) right[n] = b[j + n];
@@ -86,7 +140,8 @@ inline void add_products(Matrix& target, const Matrix& a, int a_rows, const Matr
 
 // Replaces the lower triangle of I + (a positive semi-definite matrix) with its Cholesky factor,
 // whose diagonal is stored inverted. No pivot of such a matrix is under 1.
-inline void cholesky(Matrix& matrix, int size) {
+template <class Size>
+inline void cholesky(Matrix& matrix, Size size) {
   for (int i = 0; i < size; ++i) {
     Vec* row = matrix[i];
     for (int j = 0; j < i; ++j) row[j] = (row[j] - dot(row, matrix[j], j)) * matrix[j][j];
@@ -94,8 +149,19 @@ inline void cholesky(Matrix& matrix, int size) {
   }
 }
 
+// From the output of cholesky, the lower triangular root for which root' root is the inverse.
+inline void invert(const Matrix& factor, Matrix& root, int size) {
+  root.zero(size, size);
+  for (int i = 0; i < size; ++i) {
+    Vec* row = root[i];
+    row[i] = factor[i][i];
+    for (int k = 0; k < i; ++k) add_scaled(row, -factor[i][k] * row[i], root[k], k + 1);
+  }
+}
+
 // Solves in place with the output of cholesky.
-inline void cholesky_solve(const Matrix& factor, Vec* x, int size) {
+template <class Size>
+inline void cholesky_solve(const Matrix& factor, Vec* x, Size size) {
   for (int i = 0; i < size; ++i) x[i] = (x[i] - dot(factor[i], x, i)) * factor[i][i];
   for (int i = size - 1; i >= 0; --i) {
     x[i] *= factor[i][i];
@@ -104,7 +170,8 @@ inline void cholesky_solve(const Matrix& factor, Vec* x, int size) {
 }
 
 // Jacobi's method. Leaves eigenvalues on the diagonal, largest first, and eigenvectors in rows.
-inline void diagonalise(Matrix& matrix, Matrix& vectors, int size) {
+template <class Size>
+inline void diagonalise(Matrix& matrix, Matrix& vectors, Size size) {
   const auto rotate = [](Vec& a, Vec& b, Vec cosine, Vec sine) {
     const Vec first = a;
     a = cosine * first + sine * b;
@@ -128,6 +195,14 @@ inline void diagonalise(Matrix& matrix, Matrix& vectors, int size) {
   }
 }
 
+// Makes row j orthogonal to the orthonormal rows before it, and of length 1 unless it is zero.
+inline void orthonormalise(Matrix& rows, int j, int size) {
+  Vec* row = rows[j];
+  for (int i = 0; i < j; ++i) add_scaled(row, -dot(row, rows[i], size), rows[i], size);
+  const Vec scale = 1.0 / sqrt(dot(row, row, size) + 1e-280);
+  for (int k = 0; k < size; ++k) row[k] *= scale;
+}
+
 // Fills `basis` with `rank` orthonormal rows that span the rows of `rows`, which it destroys.
 // Where they span fewer directions, the last rows of the basis are zero.
 inline void span(Matrix& rows, int count, int size, Matrix& basis, int rank) {
@@ -144,9 +219,7 @@ inline void span(Matrix& rows, int count, int size, Matrix& basis, int rank) {
       for (int k = 0; k < size; ++k) axis[k] = select(length > longest, rows[i][k], axis[k]);
       longest = at_least(longest, length);
     }
-    for (int i = 0; i < j; ++i) add_scaled(axis, -dot(axis, basis[i], size), basis[i], size);
-    const Vec scale = 1.0 / sqrt(dot(axis, axis, size) + 1e-280);
-    for (int k = 0; k < size; ++k) axis[k] *= scale;
+    orthonormalise(basis, j, size);
     for (int i = 0; i < count; ++i) add_scaled(rows[i], -dot(rows[i], axis, size), axis, size);
   }
 }

@@ -1,5 +1,5 @@
 // Finds the integrand's mode over w, and moves to coordinates y in which the mode is at 0 and the
-// curvature there is the identity, along its principal axes.
+// curvature there is the identity. For a grid, they lie along its principal axes.
 #pragma once
 
 #include <limits>
@@ -18,10 +18,47 @@ class Mode {
         close_enough_(0.1 * std::sqrt(tolerance)) {}
 
   void find(const Batch& batch, const Gaussian& gaussian) {
-    express_rows(batch, gaussian);
-    const Mask failed = descend(batch);
-    align(batch, gaussian);
-    log_peak = select(failed, Vec(std::numeric_limits<double>::quiet_NaN()), log_peak);
+    with_rank(rank, [&](auto d) {
+      express_rows(batch, gaussian, d);
+      for (int j = 0; j < d; ++j) point_[j] = 0.0;
+      failed_ = descend<false>(batch, d);
+      d > kMaxGridRank ? find_triangular_axes() : find_principal_axes(d);
+      move(batch, gaussian, d);
+    });
+  }
+
+  // Follows find. Moves y = 0 from the mode to near the posterior mean, and takes the curvature as
+  // a mean too, by blurring each row over its eta's spread. That is one step of Gaussian
+  // variational inference, and it halves the spheres' error. The axes are a Cholesky factor's,
+  // which unlike principal axes move smoothly with the parameters.
+  void recentre(const Batch& batch, const Gaussian& gaussian) {
+    blur_.shape(1, batch.n_rows);
+    for (int r = 0; r < batch.n_rows; ++r) blur_[0][r] = sqrt(dot(rows[r] + 1, rows[r] + 1, rank));
+    express_rows(batch, gaussian, rank);
+    failed_ = descend<true>(batch, rank) || failed_;
+    find_triangular_axes();
+    Vec gradient[kMaxRank];
+    log_peak = linear_[0] - evaluate<false>(batch, gradient, rank);
+    move(batch, gaussian, rank);
+  }
+
+  // Changes to the coordinates `rotation` y.
+  void turn(const Matrix& rotation) {
+    for (Matrix* affine : {&factors, &slots, &rows}) {
+      for (Index k = 0; k < affine->n_rows(); ++k) transform(rotation, (*affine)[k] + 1, rank);
+    }
+    transform(rotation, pull, rank);
+    factor_.zero(rank, rank);
+    for (int j = 0; j < rank; ++j) add_combination(factor_[j], rotation[j], axes_[0], rank, rank);
+    std::swap(factor_, axes_);
+  }
+
+  // The lower triangle of the matrix whose diagonal, on principal axes, is `prior`.
+  void prior_curvature(Matrix& target) const {
+    target.shape(rank, rank);
+    for (int j = 0; j < rank; ++j) {
+      for (int k = 0; k <= j; ++k) target[j][k] = dot(axes_[j], axes_[k], rank);
+    }
   }
 
   const int rank;
@@ -39,8 +76,9 @@ class Mode {
   static constexpr int kMostSteps = 500;
 
   // Fills `slots` and `rows` with coefficients on (1, w).
-  void express_rows(const Batch& batch, const Gaussian& gaussian) {
-    const int q = gaussian.n_factors, d = rank;
+  template <class Rank>
+  void express_rows(const Batch& batch, const Gaussian& gaussian, Rank d) {
+    const int q = gaussian.n_factors;
     std::fill_n(linear_, d + 1, Vec(0.0));
     for (int s = 0; s < batch.structure.n_row_slots; ++s) {
       Vec* slot = slots[s];
@@ -56,14 +94,16 @@ class Mode {
     weights.shape(1, batch.n_rows);
     terms.shape(batch.n_rows, 2);
     batch.for_channels([&](const Channel& channel, RowRange range) {
-      const int count = range.end - range.begin;
+      const int count = range.size();
       Vec* first = rows[range.begin];
       batch.for_columns(channel, [&](int s, const Vec* column) {
-        for (int j = 0; j <= (batch.structure.active_index[s] < 0 ? 0 : d); ++j) {
-          const Vec value = slots[s][j];
-          for (int r = 0; r < count; ++r) {
-            first[r * (d + 1) + j] = fma(column[r], value, first[r * (d + 1) + j]);
-          }
+        Vec slot[kMaxRank + 1];
+        for (int j = 0; j <= d; ++j) slot[j] = slots[s][j];
+        Vec* row = first;
+        if (batch.structure.active_index[s] < 0) {
+          for (int r = 0; r < count; ++r, row += d + 1) row[0] = fma(column[r], slot[0], row[0]);
+        } else {
+          for (int r = 0; r < count; ++r, row += d + 1) add_scaled(row, column[r], slot, d + 1);
         }
       });
       const Vec scale = channel.scaled ? bounded_exp(slots[scale_slot(channel)][0]) : Vec(1.0);
@@ -73,45 +113,66 @@ class Mode {
   }
 
   // Minus the log integrand at point_. Fills its gradient, and the rows' part of its curvature.
-  Vec evaluate(const Batch& batch, Vec* gradient) {
-    const int d = rank;
-    curvature_.zero(d, d);
-    for (int j = 0; j < d; ++j) gradient[j] = point_[j] - linear_[j + 1];
-    Vec total(0.0);
-    batch.for_channels([&](const Channel& channel, RowRange range) {
-      with_function(channel.function, [&](auto function) {
-        for (int r = range.begin; r < range.end; ++r) {
-          const Vec* loading = rows[r] + 1;
-          const RowTerms row = function.terms(rows[r][0] + dot(loading, point_, d), weights[0][r]);
-          terms[r][0] = row.value;
-          terms[r][1] = row.curvature;
-          if (channel.future) continue;
-          total += row.value;
-          add_scaled(gradient, row.slope, loading, d);
-          for (int j = 0; j < d; ++j) {
-            add_scaled(curvature_[j], row.curvature * loading[j], loading, j + 1);
-          }
+  template <bool kBlurred, class Rank>
+  Vec evaluate(const Batch& batch, Vec* gradient, Rank d) {
+    Vec point[kMaxRank], slope[kMaxRank], curvature[kMaxRank][kMaxRank], total(0.0);
+    for (int j = 0; j < d; ++j) {
+      point[j] = point_[j];
+      slope[j] = point[j] - linear_[j + 1];
+      for (int k = 0; k <= j; ++k) curvature[j][k] = 0.0;
+    }
+    const Vec *affine = rows[0], *weight = weights[0];
+    Vec* kept = terms[0];
+    for (const Channel& channel : batch.structure.channels) {
+      const RowRange range = batch.ranges[channel.index];
+      for (Index r = range.begin; r < range.end; ++r) {
+        const Vec* loading = affine + r * (d + 1) + 1;
+        const Vec eta = loading[-1] + dot(loading, point, d);
+        RowTerms row;
+        if constexpr (kBlurred) {
+          const RowTerms low = row_terms(channel.function, eta - blur_[0][r], 0.5 * weight[r]);
+          const RowTerms high = row_terms(channel.function, eta + blur_[0][r], 0.5 * weight[r]);
+          row = {low.value + high.value, low.slope + high.slope, low.curvature + high.curvature};
+        } else {
+          row = row_terms(channel.function, eta, weight[r]);
         }
-      });
-    });
+        kept[2 * r] = row.value;
+        kept[2 * r + 1] = row.curvature;
+        if (channel.future) continue;
+        total += row.value;
+        for (int j = 0; j < d; ++j) {
+          slope[j] = fma(row.slope, loading[j], slope[j]);
+          const Vec scaled = row.curvature * loading[j];
+          for (int k = 0; k <= j; ++k) curvature[j][k] = fma(scaled, loading[k], curvature[j][k]);
+        }
+      }
+    }
+    curvature_.shape(d, d);
+    for (int j = 0; j < d; ++j) {
+      gradient[j] = slope[j];
+      for (int k = 0; k <= j; ++k) curvature_[j][k] = curvature[j][k];
+    }
     row_total = total;
     return total + 0.5 * dot(point_, point_, d) - dot(linear_ + 1, point_, d);
   }
 
   // Newton's method with backtracking. A lane that has arrived stays put. Returns those that did
   // not.
-  Mask descend(const Batch& batch) {
-    const int d = rank;
+  template <bool kBlurred, class Rank>
+  Mask descend(const Batch& batch, Rank d) {
     Vec best[kMaxRank], step[kMaxRank], gradient[kMaxRank], newton[kMaxRank];
-    for (int j = 0; j < d; ++j) point_[j] = best[j] = step[j] = 0.0;
+    for (int j = 0; j < d; ++j) {
+      best[j] = point_[j];
+      step[j] = 0.0;
+    }
     Vec lowest(std::numeric_limits<double>::infinity());
     Mask moving(true);
     for (int iteration = 0; iteration < kMostSteps; ++iteration) {
-      const Vec cost = evaluate(batch, gradient);
+      const Vec cost = evaluate<kBlurred>(batch, gradient, d);
       log_peak = linear_[0] - cost;
       factor_.shape(d, d);
       for (int j = 0; j < d; ++j) {
-        std::copy_n(curvature_[j], j + 1, factor_[j]);
+        for (int k = 0; k <= j; ++k) factor_[j][k] = curvature_[j][k];
         factor_[j][j] += 1.0;
         newton[j] = -gradient[j];
       }
@@ -132,43 +193,51 @@ class Mode {
     return moving;
   }
 
-  void align(const Batch& batch, const Gaussian& gaussian) {
-    const int d = rank;
+  template <class Rank>
+  void find_principal_axes(Rank d) {
     mirror_lower(curvature_, d);
     diagonalise(curvature_, axes_, d);
-    Vec volume(1.0), offset[kMaxRank];
-    for (int j = 0; j < d; ++j) offset[j] = point_[j] - linear_[j + 1];
+    volume_ = 1.0;
     for (int j = 0; j < d; ++j) {
       prior[j] = 1.0 / (1.0 + at_least(curvature_[j][j], Vec(0.0)));
       const Vec scale = sqrt(prior[j]);
       for (int k = 0; k < d; ++k) axes_[j][k] *= scale;
-      pull[j] = dot(axes_[j], offset, d);
-      volume *= scale;
+      volume_ *= scale;
     }
-    log_peak += log(volume);
+  }
+
+  void find_triangular_axes() {
+    invert(factor_, axes_, rank);
+    volume_ = 1.0;
+    for (int j = 0; j < rank; ++j) volume_ *= axes_[j][j];
+  }
+
+  // From coefficients on (1, w) to coefficients on (1, y), where w = point_ + axes_' y.
+  template <class Rank>
+  void move(const Batch& batch, const Gaussian& gaussian, Rank d) {
+    const auto restate = [&](Vec* affine) {
+      affine[0] += dot(point_, affine + 1, d);
+      transform(axes_, affine + 1, d);
+    };
+    for (int j = 0; j < d; ++j) pull[j] = point_[j] - linear_[j + 1];
+    transform(axes_, pull, d);
+    if (d > 0) log_peak += log(volume_);
+    log_peak = select(failed_, Vec(std::numeric_limits<double>::quiet_NaN()), log_peak);
 
     factors[0][0] = 1.0;
     for (int l = 0; l < gaussian.n_factors; ++l) {
       factors[l + 1][0] = gaussian.mean[0][l];
       for (int j = 0; j < d; ++j) factors[l + 1][j + 1] = gaussian.directions[j][l];
-      change_coordinates(factors[l + 1]);
+      restate(factors[l + 1]);
     }
-    for (int s : batch.structure.active_slots) change_coordinates(slots[s]);
-    for (int r = 0; r < batch.n_rows; ++r) change_coordinates(rows[r]);
-  }
-
-  // From coefficients on (1, w) to coefficients on (1, y).
-  void change_coordinates(Vec* affine) const {
-    const int d = rank;
-    Vec turned[kMaxRank];
-    for (int j = 0; j < d; ++j) turned[j] = dot(axes_[j], affine + 1, d);
-    affine[0] += dot(point_, affine + 1, d);
-    for (int j = 0; j < d; ++j) affine[j + 1] = turned[j];
+    for (int s : batch.structure.active_slots) restate(slots[s]);
+    for (int r = 0; r < batch.n_rows; ++r) restate(rows[r]);
   }
 
   const double close_enough_;  // In squared standard deviations from the mode.
-  Vec linear_[kMaxRank + 1], point_[kMaxRank];
-  Matrix curvature_, factor_, axes_;
+  Vec linear_[kMaxRank + 1], point_[kMaxRank], volume_;
+  Mask failed_;
+  Matrix curvature_, factor_, axes_, blur_;
 };
 
 }  // namespace jointsurv::JOINTSURV_ISA

@@ -2,90 +2,64 @@
 // of log I is the posterior mean of the derivative of the log integrand.
 #pragma once
 
-#include "grid.h"
+#include "line.h"
+#include "sums.h"
 
 namespace jointsurv::JOINTSURV_ISA {
 
-// Adds one line's sums of v (1, y)(1, y)' to a lower triangle, given its sums of v, v y0, v y0^2.
-inline void add_line_products(Vec* target, const Grid& grid, int rank, Vec zeroth, Vec first,
-                              Vec second) {
-  const int size = rank + 1;
-  target[0] += zeroth;
-  if (rank == 0) return;
-  target[size] += first;
-  target[size + 1] += second;
-  for (int j = 1; j < rank; ++j) {
-    Vec* row = target + (j + 1) * size;
-    const Vec scaled = zeroth * grid.point[j];
-    row[0] += scaled;
-    row[1] = fma(first, grid.point[j], row[1]);
-    add_scaled(row + 2, scaled, grid.point + 1, j);
-  }
-}
-
 class Moments {
  public:
-  explicit Moments(const Structure& structure)
-      : coordinates(structure.rank + 1, structure.rank + 1),
+  // The degrees are those of the sums that are needed of the mass, and of the rows' slopes.
+  Moments(const Structure& structure, int mass_degree, int row_degree)
+      : mass(structure.rank, mass_degree, 1),
+        rows(structure.rank, row_degree),
+        coordinates(structure.rank + 1, structure.rank + 1),
         factors(structure.n_factors + 1, structure.n_factors + 1),
         untouched(structure.n_factors + 1, structure.n_factors + 1),
+        slot_slopes(structure.n_row_slots, structure.rank + 1),
         slopes(structure.n_slots, structure.n_factors + 1),
         scores(1, structure.n_parameters),
         rank_(structure.rank),
-        n_factors_(structure.n_factors) {}
+        n_factors_(structure.n_factors) {
+    for (int j = 0; j <= rank_; ++j) {
+      for (int k = 0; k <= rank_; ++k) places_.push_back(mass.place({j, k}));
+    }
+  }
 
   void start(const Batch& batch) {
-    coordinates.zero();
-    rows.zero(batch.n_rows, rank_ + 1);
+    mass.start(1);
+    rows.start(batch.n_rows);
     scales_.zero(1, batch.structure.n_row_slots);
   }
 
-  void add_mass(const Grid& grid) {
-    const Vec *mass = grid.mass(), *x = grid.nodes();
-    weighted_.shape(1, grid.length);
-    Vec* weighted = weighted_[0];
-    Vec zeroth(0.0), first(0.0), second(0.0);
-    for (int i = 0; i < grid.length; ++i) {
-      zeroth += mass[i];
-      first += weighted[i] = mass[i] * x[i];
-      second = fma(weighted[i], x[i], second);
-    }
-    add_line_products(coordinates[0], grid, rank_, zeroth, first, second);
+  template <class Rule>
+  void add_mass(const Line& line, Rule& rule) {
+    rule.add(mass, 0, 1, line.mass(), line.ones(), line.ones());
   }
 
-  // Follows add_mass.
-  void add_rows(const Batch& batch, const Grid& grid) {
-    const int n = grid.length, d = rank_;
-    const Vec *mass = grid.mass(), *weighted = weighted_[0];
+  template <class Rule>
+  void add_rows(const Batch& batch, const Line& line, Rule& rule) {
+    const int n = line.length;
     batch.for_channels([&](const Channel& channel, RowRange range) {
-      for (int r = range.begin; r < range.end; ++r) {
-        const Grid::RowLine row = grid.row(channel, r);
-        Vec zeroth(0.0), first(0.0);
-        for (int i = 0; i < n; ++i) {
-          zeroth = fma(mass[i], row.slope[i], zeroth);
-          first = fma(weighted[i], row.slope[i], first);
-        }
-        Vec* sums = rows[r];
-        sums[0] += zeroth *= row.scale;
-        if (d > 0) sums[1] = fma(first, row.scale, sums[1]);
-        add_scaled(sums + 2, zeroth, grid.point + 1, d - 1);
-        if (channel.scaled) scales_[0][scale_slot(channel)] += row.scale * dot(mass, row.value, n);
+      const Line::Rows terms = line.rows(channel, range.begin);
+      rule.add(rows, range.begin, range.size(), line.mass(), terms.scale, terms.slope);
+      for (Index r = 0; channel.scaled && r < range.size(); ++r) {
+        scales_[0][scale_slot(channel)] +=
+            terms.scale[r] * dot(line.mass(), terms.value + r * n, n);
       }
     });
   }
 
-  // Turns sums into expectations, and returns the grid's total mass.
-  Vec normalise(const Batch& batch) {
-    const Vec total = coordinates[0][0];
-    inverse_mass = 1.0 / total;
-    mirror_lower(coordinates, rank_ + 1);
-    for (int k = 0; k < (rank_ + 1) * (rank_ + 1); ++k) coordinates[0][k] *= inverse_mass;
-    for (Index k = 0; k < Index{batch.n_rows} * (rank_ + 1); ++k) rows[0][k] *= inverse_mass;
-    return total;
+  // Returns the rule's total mass.
+  Vec finish() {
+    inverse_mass = 1.0 / mass.total[0][0];
+    return mass.total[0][0];
   }
 
   void find_factors(const Gaussian& gaussian, const Mode& mode) {
     const int q = n_factors_, size = rank_ + 1;
+    for (int k = 0; k < size * size; ++k)
+      coordinates[0][k] = mass.total[places_[k]][0] * inverse_mass;
     for (int l = 0; l <= q; ++l) {
       Vec row[kMaxRank + 1];
       for (int j = 0; j < size; ++j) row[j] = dot(coordinates[j], mode.factors[l], size);
@@ -98,7 +72,34 @@ class Moments {
     mirror_lower(factors, q + 1);
   }
 
-  // Follows find_factors.
+  // Follows add_rows and find_factors.
+  void find_slot_slopes(const Batch& batch) {
+    with_rank(rank_, [&](auto d) {
+      const Index stride = rows.count;
+      batch.for_channels([&](const Channel& channel, RowRange range) {
+        const Vec* sums = rows.total[0] + range.begin;
+        batch.for_columns(channel, [&](int s, const Vec* column) {
+          Vec sum[kMaxRank + 1];
+          for (int j = 0; j <= d; ++j) sum[j] = 0.0;
+          if (batch.structure.active_index[s] < 0) {
+            sum[0] = dot(column, sums, range.size());
+          } else {
+            for (int r = 0; r < range.size(); ++r) {
+              for (int j = 0; j <= d; ++j) sum[j] = fma(column[r], sums[j * stride + r], sum[j]);
+            }
+          }
+          for (int j = 0; j <= d; ++j) {
+            slot_slopes[s][j] = batch.linear[0][s] * coordinates[0][j] - sum[j] * inverse_mass;
+          }
+        });
+        if (!channel.scaled) return;
+        const int s = scale_slot(channel);
+        slot_slopes[s][0] = batch.linear[0][s] - scales_[0][s] * inverse_mass;
+      });
+    });
+  }
+
+  // Needs slot_slopes.
   void find_scores(const Batch& batch, const Gaussian& gaussian, const Mode& mode) {
     find_slopes(batch, gaussian, mode);
     scores.zero();
@@ -116,11 +117,13 @@ class Moments {
     }
   }
 
+  Sums mass;
+  Sums rows;           // Of each row's weight f'(eta).
   Matrix coordinates;  // E (1, y)(1, y)'.
-  Matrix rows;         // By row: E weight f'(eta) (1, y).
   Matrix factors;      // E (1, z)(1, z)'.
   Matrix untouched;    // The untouched directions' part of that.
-  Matrix slopes;  // By slot: E g (1, z), where g is the log integrand's derivative by the slot.
+  Matrix slot_slopes;  // By row slot: E g (1, y), or only E g where the slot is free of z.
+  Matrix slopes;       // By slot: E g (1, z).
   Matrix scores;
   Vec inverse_mass = 0.0;
 
@@ -128,25 +131,10 @@ class Moments {
   void find_slopes(const Batch& batch, const Gaussian& gaussian, const Mode& mode) {
     const int q = n_factors_, size = rank_ + 1;
     slopes.zero();
-    batch.for_channels([&](const Channel& channel, RowRange range) {
-      batch.for_columns(channel, [&](int s, const Vec* column) {
-        const bool active = batch.structure.active_index[s] >= 0;
-        Vec slope[kMaxRank + 1];
-        for (int j = 0; j < (active ? size : 1); ++j) {
-          Vec sum(0.0);
-          for (int r = range.begin; r < range.end; ++r) {
-            sum = fma(column[r - range.begin], rows[r][j], sum);
-          }
-          slope[j] = batch.linear[0][s] * coordinates[0][j] - sum;
-        }
-        slopes[s][0] = slope[0];
-        for (int l = 1; l <= q && active; ++l) slopes[s][l] = dot(slope, mode.factors[l], size);
-      });
-      if (channel.scaled) {
-        const int s = scale_slot(channel);
-        slopes[s][0] = batch.linear[0][s] - scales_[0][s] * inverse_mass;
-      }
-    });
+    for (int s = 0; s < batch.structure.n_row_slots; ++s) slopes[s][0] = slot_slopes[s][0];
+    for (int s : batch.structure.active_slots) {
+      for (int l = 1; l <= q; ++l) slopes[s][l] = dot(slot_slopes[s], mode.factors[l], size);
+    }
     residuals_.shape(gaussian.n_residuals, q + 1);
     for (int i = 0; i < gaussian.n_residuals; ++i) {
       for (int l = 0; l <= q; ++l) residuals_[i][l] = dot(gaussian.residuals[i], factors[l], q + 1);
@@ -157,7 +145,8 @@ class Moments {
   }
 
   const int rank_, n_factors_;
-  Matrix weighted_, scales_, residuals_;
+  std::vector<int> places_;  // Of `coordinates` among the mass's sums.
+  Matrix scales_, residuals_;
 };
 
 }  // namespace jointsurv::JOINTSURV_ISA

@@ -44,7 +44,7 @@ int structural_rank(const std::vector<std::vector<int>>& effects_of, int n_effec
 }  // namespace
 
 Structure::Structure(int multipliers, std::vector<Loading> loadings_, std::vector<Entry> entries_,
-                     std::vector<Channel> channels_, std::vector<int> sizes)
+                     std::vector<Channel> channels_, std::vector<int> sizes, int known_rank)
     : n_multipliers(multipliers),
       loadings(std::move(loadings_)),
       entries(std::move(entries_)),
@@ -73,6 +73,7 @@ Structure::Structure(int multipliers, std::vector<Loading> loadings_, std::vecto
     require(!channel.future || (channel.function == RowFunction::kExp && !channel.scaled),
             "a future channel must be an unscaled hazard");
     require(n_row_slots + channel.columns.size() < kMaxIndex, "there are too many slots");
+    channel.index = static_cast<int>(&channel - channels.data());
     channel.first_slot = n_row_slots;
     n_row_slots += static_cast<int>(channel.columns.size()) + channel.scaled;
   }
@@ -105,14 +106,15 @@ Structure::Structure(int multipliers, std::vector<Loading> loadings_, std::vecto
     require(!channel.scaled || active_index[channel.first_slot + channel.columns.size()] < 0,
             "a channel's scale cannot depend on the factors");
   }
-  rank = std::min(n_factors, structural_rank(random_effects_of, n_effects));
+  require(known_rank >= 0, "known_rank is negative");
+  rank = std::min({n_factors, known_rank, structural_rank(random_effects_of, n_effects)});
 }
 
 void validate(const Task& task) {
   const Structure& structure = task.structure;
   const Subjects& subjects = task.subjects;
   const Settings& settings = task.settings;
-  require(structure.rank <= kMaxRank, "the rows touch more than 12 directions of the factors");
+  require(structure.rank <= kMaxRank, "the rows touch more than 30 directions of the factors");
   require(settings.tolerance > 0 && settings.tolerance < 1, "tolerance must be between 0 and 1");
   require(settings.max_nodes >= 1 && settings.max_nodes <= 1e9, "max_nodes must be 1 to 1e9");
   require(subjects.n_constants >= structure.n_constants, "constants has too few columns");
@@ -147,6 +149,17 @@ void validate(const Task& task) {
     for (Index i = 0; i <= subjects.count; ++i) {
       require(table.offsets[i] % settings.panel_size == 0, "future rows must fill whole panels");
     }
+  }
+  const SphereRule& spheres = settings.spheres;
+  if (spheres.count > 0 || structure.rank > kMaxGridRank) {
+    require(spheres.count > 0 && structure.rank >= kMinSphereRank,
+            "the spheres do not suit the rank");
+    require(in_range(spheres.n_corners, SphereRule::kFewestCorners, SphereRule::kMostCorners) &&
+                spheres.n_corners % SphereRule::kFewestCorners == 0,
+            "the number of corners is out of range");
+    require(std::all_of(spheres.generators, spheres.generators + structure.rank,
+                        [&](Index bits) { return in_range(bits, 0, spheres.n_corners); }),
+            "a generator is out of range");
   }
   const HermiteRules& rules = settings.rules;
   require(rules.count > 0 && rules.offsets[0] == 0, "there is no Gauss-Hermite rule");

@@ -1,14 +1,5 @@
 // What the kernel integrates, in terms that know nothing of formulas, causes or baselines.
-//
-// For each subject, with standard normal factors z_1 .. z_q and z_0 = 1:
-//
-//   effect  u_j = sum over its loadings of  parameter * z_factor
-//   slot    c_s = sum over its entries of   constant * multiplier * effect
-//   row     eta = sum over its channel's slots of  column * c_s
-//
-//   I = E exp( linear'c - sum over Gaussian blocks |R c|^2 / 2 - sum over rows weight * f(eta) )
-//
-// Every f is convex, so the integrand is log-concave in z.
+// README.md gives the integrand, and defines effects, slots, rows and the other words used here.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +13,9 @@ using Index = std::int64_t;
 // In place of a column, multiplier or effect: the number 1.
 constexpr int kOne = -1;
 // A grid has at least two nodes an axis, so its cost is exponential in the rank.
-constexpr int kMaxRank = 12;
+constexpr int kMaxGridRank = 12;
+// The ranks that spheres can take.
+constexpr int kMinSphereRank = 6, kMaxRank = 30;
 // The most slots, columns, multipliers or loadings.
 constexpr int kMaxIndex = 20000;
 
@@ -42,14 +35,15 @@ struct Channel {
   std::vector<int> columns;  // One for each slot, in order.
   bool scaled;               // One more slot, free of z, holds the log of a factor on the weights.
   bool future;               // Not part of the integrand: its hazards are forecast.
-  int first_slot = 0;
+  int index = 0, first_slot = 0;
 };
 
 // Slots are numbered through the channels, then through the Gaussian blocks. Parameters are the
-// multipliers, then the loadings. The constructor throws std::invalid_argument on a bad index.
+// multipliers, then the loadings. `known_rank` is the caller's promise that the rank is no higher.
+// The constructor throws std::invalid_argument on a bad index.
 struct Structure {
   Structure(int n_multipliers, std::vector<Loading> loadings, std::vector<Entry> entries,
-            std::vector<Channel> channels, std::vector<int> gaussian_sizes);
+            std::vector<Channel> channels, std::vector<int> gaussian_sizes, int known_rank);
 
   int n_multipliers;
   std::vector<Loading> loadings;  // Sorted by effect.
@@ -92,10 +86,22 @@ struct HermiteRules {
   int count;
 };
 
+// Spheres of some radii. Weights include the factor exp(radius^2 / 2). At corner i of the cube,
+// coordinate j is negative if i and generators[j] share an odd number of bits.
+struct SphereRule {
+  static constexpr int kFewestCorners = 64, kMostCorners = 1 << 16;
+  const double *radii, *weights;
+  const Index* copies;  // The number of spheres at each radius.
+  int count;            // 0 if only grids may be used.
+  const Index* generators;
+  Index n_corners;
+};
+
 struct Settings {
   double tolerance;
   double max_nodes;
   HermiteRules rules;
+  SphereRule spheres;
   // Future rows come in panels of panel_size. Row j of this square matrix turns a panel's weighted
   // hazards into their integral up to its node j.
   const double* panel_integrals;
@@ -105,7 +111,8 @@ struct Settings {
 // Null pointers are not computed. Arrays are by subject, unless they are per row or panel.
 struct Outputs {
   double* log_integral;
-  double* nodes;  // Negative where max_nodes kept the grid from the tolerance.
+  double* nodes;  // Negative where a limit kept the rule from the tolerance.
+  double* error;  // On spheres, the standard error of log_integral. On a grid, 0.
   double* scores;
   double* factor_mean;
   double* factor_covariance;

@@ -74,4 +74,15 @@ inline void with_function(RowFunction function, Action&& action) {
   }
 }
 
+inline RowTerms any_row_terms(RowFunction function, Vec eta, Vec weight) {
+  RowTerms terms{};
+  with_function(function, [&](auto each) { terms = each.terms(eta, weight); });
+  return terms;
+}
+
+inline RowTerms row_terms(RowFunction function, Vec eta, Vec weight) {
+  if (function == RowFunction::kExp) return Exp::terms(eta, weight);  // Worth having inline.
+  return any_row_terms(function, eta, weight);
+}
+
 }  // namespace jointsurv::JOINTSURV_ISA

@@ -4,6 +4,8 @@ from typing import Any
 from jointsurv.arrays import Floats, Ints
 
 MAX_RANK: int
+MAX_GRID_RANK: int
+MIN_SPHERE_RANK: int
 
 class Structure:
     def __init__(
@@ -13,6 +15,7 @@ class Structure:
         entries: Sequence[tuple[int, int, int, int]],
         channels: Sequence[tuple[str, int, Sequence[int], bool, bool]],
         gaussian_sizes: Sequence[int],
+        known_rank: int | None,
         /,
     ) -> None: ...
     @property
@@ -32,6 +35,7 @@ def integrate(
     tables: Sequence[tuple[Ints, Floats, Floats]],
     weights: Floats | None,
     rules: tuple[Ints, Ints, Floats, Floats],
+    spheres: tuple[Floats, Floats, Ints, Ints, int] | None,
     panel_integrals: Floats | None,
     tolerance: float,
     max_nodes: float,

@@ -13,10 +13,11 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
-from scipy.special import roots_hermitenorm
+from scipy.special import roots_genlaguerre, roots_hermitenorm
 
 from jointsurv import _kernel
 from jointsurv.arrays import Floats, Ints
@@ -83,6 +84,7 @@ class Structure(NamedTuple):
     entries: tuple[Entry, ...]
     channels: tuple[Channel, ...]
     gaussian_sizes: tuple[int, ...] = ()
+    known_rank: int | None = None  # A promise that the channels' slots span no more directions.
 
     @property
     def rank(self) -> int:
@@ -109,7 +111,7 @@ class Result:
     """What was not asked for is None."""
 
     log_integral: Floats  # NaN where it could not be computed.
-    nodes: Floats  # Each grid's size; negative where a limit kept it from the tolerance.
+    nodes: Floats  # Each rule's size; negative where a limit kept it from the tolerance.
     gradient: Floats | None = None  # Of the weighted sum of log_integral, as is the Hessian.
     hessian: Floats | None = None
     scores: Floats | None = None  # Each subject's own gradient.
@@ -117,6 +119,7 @@ class Result:
     factor_covariance: Floats | None = None
     row_means: list[Floats] | None = None  # By channel: the posterior mean of weight f'(eta).
     panel_risks: Floats | None = None  # Panels by future channels: the chance of a first event.
+    error: Floats | None = None  # On spheres, log_integral's standard error. On a grid, 0.
 
 
 @lru_cache(maxsize=64)
@@ -141,6 +144,38 @@ def _hermite_rules(orders: tuple[int, ...]) -> tuple[Ints, Ints, Floats, Floats]
 _LADDER = _hermite_rules(
     (*range(2, 20), *(round(20 * 1.16**k) for k in range(14)), 200, 300, 500, 1000)
 )
+
+
+@lru_cache
+def _generators(rank: int) -> tuple[Ints, int]:
+    """A fraction of the cube on which no product of up to five coordinates is constant.
+
+    Each generator is odd, so an odd number of them never cancel. Each is the least that is not a
+    sum, without carries, of three earlier ones, so no four do.
+    """
+    chosen: list[int] = []
+    pairs, triples = {0}, set[int]()
+    for _ in range(rank):
+        new = next(bits for bits in count(1, 2) if bits not in triples)
+        triples |= {new ^ bits for bits in pairs}
+        pairs |= {new ^ bits for bits in chosen}
+        chosen.append(new)
+    return np.array(chosen), max(64, 1 << chosen[-1].bit_length())
+
+
+@lru_cache(maxsize=64)
+def _spheres(rank: int, tolerance: float) -> tuple[Floats, Floats, Ints, Ints, int]:
+    """Radii, their weights times exp(radius^2 / 2), the spheres at each, and the cube's fraction."""
+    generators, corners = _generators(rank)
+    wanted = min(rank**2 / 6 / np.sqrt(tolerance), MAX_NODES) / (corners + 2 * rank)
+    half_squares, weights = roots_genlaguerre(
+        3 + np.searchsorted([6, 24, 80], wanted), rank / 2 - 1
+    )
+    weights /= weights.sum()
+    # The integrand varies most on the outer spheres, so they get more than their weight.
+    shares = np.sqrt(weights) * half_squares
+    copies = np.maximum(np.round(wanted * shares / shares.sum()), 1 + (wanted > 6)).astype(np.int64)
+    return np.sqrt(2 * half_squares), weights * np.exp(half_squares), copies, generators, corners
 
 
 def instruction_sets() -> list[str]:
@@ -171,8 +206,13 @@ def integrate(
     """
     if unknown := set(outputs) - set(get_args(Output)):
         raise ValueError(f"Unknown outputs {sorted(unknown)}. Choose from {get_args(Output)}.")
+    structure = _compiled(problem.structure)
+    fewest = _kernel.MIN_SPHERE_RANK if order is None else _kernel.MAX_GRID_RANK + 1
+    spheres = None
+    if fewest <= structure.rank <= MAX_RANK and tolerance > 0:
+        spheres = _spheres(structure.rank, tolerance if order is None else 1.0)
     found = _kernel.integrate(
-        _compiled(problem.structure),
+        structure,
         parameters,
         problem.constants,
         problem.linear,
@@ -180,6 +220,7 @@ def integrate(
         problem.tables,
         weights,
         _LADDER if order is None else _hermite_rules((order,)),
+        spheres,
         problem.panel_integrals,
         tolerance,
         max_nodes,

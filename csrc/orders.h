@@ -1,0 +1,182 @@
+// Each subject's own Gauss-Hermite rule on each principal axis, chosen from the tolerance.
+#pragma once
+
+#include "mode.h"
+
+namespace jointsurv::JOINTSURV_ISA {
+
+// The order that integrates exp(-y^2 / 2) times the non-quadratic part of exp(-e exp(a y)) to the
+// tolerance, where a is `steepness` and `share`, at most 1, is the row's share e a^2 of the
+// curvature. The term in (digits a)^2 is the known rate for a strip of analyticity of width
+// pi / 2a. The constants are an upper envelope fitted to exact orders for a from 0.03 to 4.
+inline Vec order_needed(Vec steepness, Vec share, Vec tolerance) {
+  const Vec digits = log(at_least(share / tolerance, Vec(1.0)));
+  const Vec root = sqrt(sqrt(share)), width = digits * steepness;
+  return 0.92 + digits * (0.115 + 0.692 * root * sqrt(steepness)) +
+         width * width * (0.027 + 0.053 * root);
+}
+
+// Nodes come in pairs +x, -x, and an odd one at the end is 0. Where a neighbour has a pair, a
+// lane's centre is split into one. Lanes with fewer nodes are padded with zero weights.
+struct Axis {
+  int count = 0;
+  Vec own_count = 0.0;  // Without padding.
+  Matrix values;
+  Mask two_point = Mask(false);
+
+  const Vec* nodes() const { return values[0]; }
+  const Vec* weights() const { return values[1]; }
+};
+
+class Orders {
+ public:
+  Orders(const Settings& settings, int rank, bool for_hessian)
+      : settings_(settings),
+        rank_(rank),
+        for_hessian_(for_hessian),
+        axis_tolerance_(settings.tolerance / (kMargin * std::max(rank, 1))),
+        reach_(std::sqrt(2 * (2 - std::log(axis_tolerance_)))) {
+    const HermiteRules& rules = settings.rules;
+    Index most = 0;
+    for (int k = 0; k < rules.count; ++k) {
+      most = std::max(most, rules.offsets[k + 1] - rules.offsets[k]);
+    }
+    for (int j = 0; j < std::clamp(rank, 1, kMaxGridRank); ++j) axes[j].values.zero(2, 2 * most);
+    too_large = Mask(rank > kMaxGridRank);
+    axes[0].count = 1;  // A grid with no axes has one node.
+    axes[0].values[1][0] = 1.0;
+  }
+
+  void choose(const Batch& batch, const Mode& mode) {
+    if (rank_ == 0 || rank_ > kMaxGridRank) return;
+    Vec orders[kMaxGridRank];
+    with_rank(rank_, [&](auto d) { find_orders(batch, mode, orders, d); });
+    const double highest = static_cast<double>(settings_.rules.orders[settings_.rules.count - 1]);
+    Mask capped(false);
+    for (int j = 0; j < rank_; ++j) {
+      // A lane that has failed gets the smallest grid.
+      const Mask sound = abs(mode.log_peak) < 1e308 && orders[j] == orders[j];
+      orders[j] = select(sound, at_most(orders[j], Vec(1e6)), Vec(0.0));
+      capped = capped || orders[j] > highest;
+    }
+    for (int attempt = 0; attempt < 100; ++attempt) {
+      nodes = 1.0;
+      for (int j = 0; j < rank_; ++j) nodes *= fill(axes[j], orders[j], mode.prior[j]);
+      if (attempt == 0 && settings_.spheres.count > 0) {
+        too_large = nodes > kMostShrinkage * settings_.max_nodes;
+      }
+      const Mask over = nodes > settings_.max_nodes && !too_large;
+      if (!any(over)) break;
+      capped = capped || over;
+      for (int j = 0; j < rank_; ++j) orders[j] = select(over, 0.85 * orders[j], orders[j]);
+    }
+    nodes = select(capped, -nodes, nodes);
+  }
+
+  // The nodes that the lanes walk together.
+  double padded_nodes() const {
+    double product = 1;
+    for (int j = 0; j < std::min(rank_, kMaxGridRank); ++j) product *= axes[j].count;
+    return product;
+  }
+
+  // Close for grids that are alike.
+  Vec shape() const {
+    Vec key(0.0);
+    for (int j = std::min(rank_, kMaxGridRank) - 1; j >= 0; --j) {
+      key = 32.0 * key + axes[j].own_count;
+    }
+    return select(too_large, Vec(-1.0), key);
+  }
+
+  Axis axes[kMaxGridRank];
+  Vec nodes = 1.0;               // Negative where the limits kept the grid from the tolerance.
+  Mask too_large = Mask(false);  // Where spheres are to be used.
+
+ private:
+  // Covers the spread of the true error about order_needed, and terms that mix axes.
+  static constexpr double kMargin = 4;
+  // In tolerances: the third derivative up to which two nodes will do.
+  static constexpr double kSkew = 5;
+  // A grid that must lose more of its nodes than this factor is no better than spheres.
+  static constexpr double kMostShrinkage = 8;
+
+  template <class Rank>
+  void find_orders(const Batch& batch, const Mode& mode, Vec* orders, Rank d) const {
+    std::fill_n(orders, d, Vec(0.0));
+    batch.for_channels([&](const Channel& channel, RowRange range) {
+      with_function(channel.function, [&](auto function) {
+        Vec share[kMaxGridRank], steepest[kMaxGridRank];
+        for (int j = 0; j < d; ++j) share[j] = steepest[j] = 0.0;
+        for (int r = range.begin; r < range.end; ++r) {
+          const Vec *loading = mode.rows[r] + 1, weight = mode.weights[0][r];
+          const Vec reach =
+              function.reach(mode.rows[r][0], weight, mode.terms[r][1], dot(loading, loading, d));
+          for (int j = 0; j < d; ++j) {
+            const Vec square = select(weight > 0.0, loading[j] * loading[j], Vec(0.0));
+            share[j] = fma(reach, square, share[j]);
+            steepest[j] = at_least(steepest[j], square);
+          }
+        }
+        for (int j = 0; j < d; ++j) {
+          // The Hessian is a difference of terms 1 / prior times its own size.
+          const Vec tolerance = axis_tolerance_ * (for_hessian_ ? mode.prior[j] : Vec(1.0));
+          const Vec steepness = function.kSteepness * sqrt(steepest[j]);
+          const Vec part = at_most(share[j], Vec(1.0));
+          // The integral feels skewness only through its square, but on two nodes the gradient
+          // feels it directly.
+          const Vec fewest =
+              select(part * steepness > kSkew * settings_.tolerance, Vec(3.0), Vec(2.0));
+          orders[j] =
+              at_least(orders[j], at_least(order_needed(steepness, part, tolerance), fewest));
+        }
+      });
+    });
+  }
+
+  // Gives each lane the first rule of at least its order, and returns its number of nodes. The
+  // integrand falls at least as fast as the prior, so nodes beyond its reach are left out.
+  Vec fill(Axis& axis, Vec order, Vec prior) const {
+    const HermiteRules& rules = settings_.rules;
+    Vec *x = axis.values[0], *w = axis.values[1], own(0.0);
+    int count = 0;
+    axis.two_point = Mask(false);
+    Mask waiting(true);
+    for (int k = 0; any(waiting); ++k) {
+      const bool last = k + 1 == rules.count, odd = rules.orders[k] % 2;
+      Mask open = last ? waiting : waiting && order <= static_cast<double>(rules.orders[k]);
+      waiting = waiting && !open;
+      if (rules.orders[k] == 2) axis.two_point = open;
+      const Index first = rules.offsets[k] + odd, pairs = rules.offsets[k + 1] - first;
+      for (int p = 0; any(open); ++p) {
+        const double node = p < pairs ? rules.nodes[first + p] : 0;
+        const Mask within = p == 0 ? open : open && node * node * prior <= reach_ * reach_;
+        const Mask pair = within && Mask(p < pairs), centre = open && !pair && Mask(odd);
+        open = pair;
+        if (!any(pair || centre)) break;
+        if (2 * p == count) {
+          x[count] = w[count] = 0.0;
+          count += 2;
+        }
+        x[2 * p] = select(pair, Vec(node), x[2 * p]);
+        if (p < pairs) w[2 * p] = select(pair, Vec(rules.weights[first + p]), w[2 * p]);
+        if (odd) w[2 * p] = select(centre, Vec(rules.weights[first - 1] / 2), w[2 * p]);
+        own += select(pair, Vec(2.0), select(centre, Vec(1.0), Vec(0.0)));
+      }
+    }
+    for (int i = 0; i < count; i += 2) {
+      x[i + 1] = -x[i];
+      w[i + 1] = w[i];
+    }
+    if (!any(x[count - 2] != 0.0)) w[--count - 1] *= 2.0;
+    axis.count = count;
+    return axis.own_count = own;
+  }
+
+  const Settings& settings_;
+  const int rank_;
+  const bool for_hessian_;
+  const double axis_tolerance_, reach_;
+};
+
+}  // namespace jointsurv::JOINTSURV_ISA
