@@ -6,7 +6,7 @@ project(
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.3',
-  default_options: ['buildtype=release', 'cpp_std=c++17', 'warning_level=2'],
+  default_options: ['buildtype=release', 'b_ndebug=if-release', 'cpp_std=c++17', 'warning_level=2'],
 )
 
 py = import('python').find_installation(pure: false)

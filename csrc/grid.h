@@ -4,6 +4,8 @@
 // in only when the axes below it are finished. So a node's cost does not grow with the rank.
 #pragma once
 
+#include <utility>
+
 #include "line.h"
 #include "orders.h"
 #include "sums.h"

@@ -165,7 +165,7 @@ def _generators(rank: int) -> tuple[Ints, int]:
 
 @lru_cache(maxsize=64)
 def _spheres(rank: int, tolerance: float) -> tuple[Floats, Floats, Ints, Ints, int]:
-    """Radii, their weights times exp(radius^2 / 2), the spheres at each, and the cube's fraction."""
+    """Radii, their weights times exp(radius^2 / 2), the spheres at each, and the cube's corners."""
     generators, corners = _generators(rank)
     wanted = min(rank**2 / 6 / np.sqrt(tolerance), MAX_NODES) / (corners + 2 * rank)
     half_squares, weights = roots_genlaguerre(

@@ -151,7 +151,7 @@ def test_a_structured_covariance_is_the_full_one_with_zeros(covariance):
 
 
 def test_too_high_a_rank_is_refused():
-    names = [f"y{k}" for k in range(7)]
+    names = [f"y{k}" for k in range(16)]
     model = js.JointModel(
         [f"{y} ~ t + (1 + t | id)" for y in names],
         "Surv(exit, status) ~ 1",
@@ -159,5 +159,5 @@ def test_too_high_a_rank_is_refused():
         family="binomial",
     )
     visits = pd.DataFrame({"id": 1, "t": [0, 1]} | dict.fromkeys(names, (0, 1)))
-    with pytest.raises(js.ModelError, match="14 directions"):
+    with pytest.raises(js.ModelError, match="32 directions"):
         model.likelihood(visits, pd.DataFrame({"id": [1], "exit": 2, "status": 1}))
