@@ -1,6 +1,8 @@
 """What a fit on Dask costs: time, memory and traffic, on two local workers of one thread each.
 
-python bench/cluster.py [subjects ...]
+python bench/cluster.py [--clustered] [subjects ...]
+
+--clustered adds a cluster for each pair of subjects, and a cr() spline of a continuous covariate.
 """
 
 import multiprocessing
@@ -52,8 +54,18 @@ def usage():
     return used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
 
 
-def on_cluster(folder):
-    rounds, gather = [], RemoteShards._gather
+def fitted(folder, read, clustered):
+    visits = read(folder / "visits")
+    subjects = read(folder / "subjects")
+    if not clustered:
+        return MODEL.fit(visits, subjects)
+    model = MODEL.replace(event=MODEL.event.replace(" w ", ' cr(w, df=2, constraints="center") '))
+    return model.fit(visits, subjects.assign(pair=subjects.id // 2), cluster="pair")
+
+
+def on_cluster(folder, clustered):
+    rounds = []
+    gather = RemoteShards._gather
 
     def counting(shards, futures, call):
         results = gather(shards, futures, call)
@@ -70,8 +82,9 @@ def on_cluster(folder):
         scheduler_kwargs=quiet,
     ) as client:
         client.run(usage)  # Imports come before the clock.
-        before, started = np.sum([*client.run(usage).values()], axis=0), time.perf_counter()
-        fit = MODEL.fit(dd.read_parquet(folder / "visits"), dd.read_parquet(folder / "subjects"))
+        before = np.sum([*client.run(usage).values()], axis=0)
+        started = time.perf_counter()
+        fit = fitted(folder, dd.read_parquet, clustered)
         seconds = time.perf_counter() - started
         cpu, memory = np.sum([*client.run(usage).values()], axis=0)
     shards, sizes = np.transpose(rounds)
@@ -79,8 +92,8 @@ def on_cluster(folder):
     return [*costs, shards @ sizes / shards.max() / 1024], fit.params
 
 
-def locally(folder):
-    fit = MODEL.fit(pd.read_parquet(folder / "visits"), pd.read_parquet(folder / "subjects"))
+def locally(folder, clustered):
+    fit = fitted(folder, pd.read_parquet, clustered)
     return fit.params, fit.std_errors
 
 
@@ -92,10 +105,11 @@ def apart(function, *arguments):
 
 if __name__ == "__main__":
     print(f"| {' | '.join(COLUMNS)} |\n|{' --- |' * len(COLUMNS)}")
-    for n in map(int, sys.argv[1:] or [100_000, 300_000, 1_000_000]):
+    clustered = "--clustered" in sys.argv
+    for n in map(int, sys.argv[1 + clustered :] or [100_000, 300_000, 1_000_000]):
         with tempfile.TemporaryDirectory() as name:
             apart(write, Path(name), n)
-            costs, remote = apart(on_cluster, Path(name))
-            local, errors = apart(locally, Path(name))
+            costs, remote = apart(on_cluster, Path(name), clustered)
+            local, errors = apart(locally, Path(name), clustered)
         cells = " | ".join(f"{value:,.0f}" for value in [n, *costs])
         print(f"| {cells} | {np.abs((remote - local) / errors).max():.4f} |", flush=True)

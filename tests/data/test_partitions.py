@@ -1,5 +1,7 @@
 """A fit to Dask dataframes is the local fit."""
 
+import pickle
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -13,7 +15,8 @@ import jointsurv as js
 from jointsurv.cli.cluster import tables_on_cluster
 from jointsurv.data import partitions
 from jointsurv.data.options import DataOptions
-from jointsurv.data.remote import RemoteShards
+from jointsurv.data.remote import Held, RemoteShards
+from jointsurv.data.sample import ShardedSample
 from jointsurv.io.readers import read_table
 
 MODEL = case("cohort").model
@@ -153,6 +156,46 @@ def test_bad_data_are_refused_quietly(client, tables, spoil, message, caplog):
     assert "Compute Failed" not in caplog.text
 
 
+@pytest.mark.parametrize("connected", [True, False])
+@pytest.mark.parametrize("written", ["{:.3f}".format, lambda w: f"{w:.3f}".replace(".", ",")])
+def test_a_column_whose_kind_differs_between_partitions(request, tables, connected, written):
+    if connected:
+        request.getfixturevalue("client")
+    visits, subjects = tables
+    parts = [subjects[:500], subjects[500:].assign(w=subjects.w.map(written))]
+    mixed = dd.from_map(lambda k: parts[k], range(2), enforce_metadata=False)
+    with pytest.raises(js.DataError, match=r"subjects differ in 'w', which holds numbers .* text"):
+        MODEL.fit(visits, mixed)
+
+
+def test_only_sums_reach_the_client(client, tables, monkeypatch):
+    """With a cluster for each pair, and a knot placed among as many values as there are visits."""
+    gather = RemoteShards._gather
+    sizes = []
+
+    def measured(shards, futures, call):
+        results = gather(shards, futures, call)
+        if len(futures) > 1 and call._function.__name__ != "_histogram":  # Its size is fixed.
+            sizes.extend(len(pickle.dumps(result)) for result in results)
+        return results
+
+    monkeypatch.setattr(RemoteShards, "_gather", measured)
+    visits, subjects = tables
+    model = MODEL.replace(markers="y ~ cr(t, df=3) - 1 + (1 | id)")
+    fit = assert_same_on_cluster(model, visits, subjects.assign(k=subjects.id // 2), cluster="k")
+    assert fit._estimate.cluster_df == pytest.approx(499, abs=1)
+    assert max(sizes) < 12_000
+
+
+def test_distinct_values_over_shards(client):
+    pieces = [np.array([-0.0, 1, 1, 5]), np.array([0.0, 5, 7]), np.array([7.0, 9])]
+    held = [client.submit(Held, piece.copy, pure=False) for piece in pieces]
+    sample = ShardedSample(RemoteShards(client, held), lambda x: (x, np.full(len(x), 3.0)))
+    levels = np.linspace(0, 1, 7)
+    expected = np.quantile([0, 1, 5, 7, 9], levels)
+    np.testing.assert_allclose(sample.distinct().quantiles(levels), expected)
+
+
 def test_without_a_client(tables):
     assert_same_on_cluster(MODEL, *tables)
 
@@ -161,6 +204,9 @@ def test_files_on_a_cluster(cluster, tables, tmp_path):
     visits, subjects = tables
     subjects = subjects.assign(x=pd.Categorical.from_codes(subjects.x, ["z", "a"], ordered=True))
     dd.from_pandas(visits, 3).to_parquet(tmp_path / "visits")
+    # The first file has whole numbers, whose type must not be imposed on the rest.
+    first = dd.from_pandas(visits[:0].astype({"y": int}), 1)
+    first.to_parquet(tmp_path / "visits", name_function="a{}.parquet".format)
     subjects.to_parquet(tmp_path / "subjects.parquet")
     address, paths = cluster.scheduler_address, (tmp_path / "visits", tmp_path / "subjects.parquet")
     with tables_on_cluster(address, *paths) as remote:

@@ -111,6 +111,8 @@ def test_usual_forms_give_the_clean_table(read, form, options):
         ("", "no table"),
         ("id,y,y\n1,2,3\n", "Columns 2 and 3 are both named 'y'"),
         (CSV + "5,1,2\n", "Line 6 has 3 fields, and the header has 4"),
+        (CSV + "5,1,2\n6,1,2,m,f\n", "Line 6 has 3 fields"),
+        (CSV + '5,1,"2,m"\n', "Line 6 has 3 fields"),
         (CSV + "5,1,5,2,\n", "Line 6 has 5 fields"),
         ("Title\n" + CSV + "Source: the registry\n", "Line 7 has 1 field"),
         ("id,y\n1,2,5\n2,3,5\n", "Line 2 has 3 fields"),

@@ -1,6 +1,6 @@
 """Tables that the workers of a Dask cluster read, for jointsurv fit --scheduler."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,10 @@ from typing import Any
 
 @contextmanager
 def tables_on_cluster(
-    address: str, visits_path: str | None, subjects_path: str | None
+    address: str,
+    visits_path: str | None,
+    subjects_path: str | None,
+    wanted: Collection[str] | None = None,
 ) -> Iterator[tuple[Any, Any]]:
     """Connect to a scheduler, and give (visits, subjects) as Dask dataframes.
 
@@ -19,22 +22,27 @@ def tables_on_cluster(
 
     from jointsurv.data.tables import from_dictionary
     from jointsurv.errors import DataError, optional
+    from jointsurv.io import parquet
+    from jointsurv.io.readers import naming
 
-    dataframe, distributed = optional("dask.dataframe", "dask"), optional("distributed", "dask")
+    dataframe = optional("dask.dataframe", "dask")
+    distributed = optional("distributed", "dask")
 
     def read(path: str | None) -> Any:
         if path is None:
             return None
         found = Path(path).resolve(strict=True)
-        if not (found.is_dir() or Path(path).suffix.lower() in (".parquet", ".pq")):
+        if not (found.is_dir() or Path(path).suffix.lower() in parquet.ENDINGS):
             raise DataError(
                 f"A cluster reads only Parquet files and folders of them, not '{path}'."
             )
-        try:
-            schema = optional("pyarrow.parquet", "files").ParquetDataset(found).schema
-            table = dataframe.read_parquet(found)
-        except ValueError as error:
-            raise DataError(f"Cannot read '{path}' as Parquet: {error}") from None
+        with naming(Path(path)):
+            common = parquet.common_schema(found, wanted)
+            first = schema = optional("pyarrow.parquet", "files").ParquetDataset(found).schema
+            for place in range(len(first)):  # Dask takes no column that the first file lacks.
+                schema = schema.set(place, common.field(place))
+            widened = {} if schema.equals(first) else {"schema": schema}
+            table = dataframe.read_parquet(found, dataset=widened)
         keeps_order = schema.pandas_metadata is not None
         for name in table.select_dtypes("category").columns:
             known = table[name].cat.as_known()

@@ -12,17 +12,21 @@ import pandas as pd
 
 from jointsurv.data.assembly import assemble
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.hashing import hashes
 from jointsurv.data.options import DataOptions
 from jointsurv.data.remote import Held, RemoteShards
 from jointsurv.data.shards import SHARD_SIZE, Shards, split
 from jointsurv.data.tables import LEVEL_CODES, Table, unknown_column
 from jointsurv.errors import DataError, optional
-from jointsurv.spec.model import Specification, label
+from jointsurv.spec.model import Specification
 
 # The client hears from every shard in every step. Beyond this many, or four for each of the
 # cluster's threads, shards grow instead, so the client's memory does not depend on the cohort.
 MOST_SHARDS = 256
-_HASH, _ROW = "jointsurv: hash of id", "jointsurv: row"
+_HASH = "jointsurv: hash of id"
+_ROW = "jointsurv: row"
+_KINDS = {"f": "numbers", "M": "dates", "m": "durations"}
+_KINDS_FOUND = dict.fromkeys(["table", "column", "kind", "example"], object)
 
 
 def is_partitioned(*tables: Any) -> bool:
@@ -44,16 +48,10 @@ def as_pandas(table: Table, wanted: Iterable[str]) -> pd.DataFrame:
     return frame
 
 
-def _hashes(ids: "pd.Series[Any]") -> Any:
-    """Equal for equal ids, whatever type each table stores them in."""
-    codes, found = pd.factorize(ids, use_na_sentinel=False)
-    return pd.util.hash_array(np.array([*map(label, found.tolist())], dtype=object))[codes]
-
-
 def _keyed(part: pd.DataFrame, id_column: str, partition_info: Any = None) -> pd.DataFrame:
     """With each row's destination, and its place, since a shuffle loses the order of rows."""
     first = (partition_info or {"number": 0})["number"] << 40
-    keys = {_HASH: _hashes(part[id_column]), _ROW: first + np.arange(len(part))}
+    keys = {_HASH: hashes(part[id_column]), _ROW: first + np.arange(len(part))}
     return part.assign(**keys).reset_index(drop=True)
 
 
@@ -74,6 +72,29 @@ def _selected(table: Any, name: str, wanted: list[str], id_column: str) -> tuple
         elif not table[column].cat.known:
             table[column] = table[column].cat.as_known()
     return table, heading
+
+
+def _kinds(part: pd.DataFrame, name: str, id_column: str) -> pd.DataFrame:
+    """What each column of a partition holds, with an example. The id 7 may be the id "7"."""
+    table = Table(part, name)
+    found = [
+        (name, column, _KINDS.get(table[column].dtype.kind, "text"), repr(str(present.iloc[0])))
+        for column in table.columns
+        if column != id_column and len(present := part[column].dropna())
+    ]
+    return pd.DataFrame(found, columns=list(_KINDS_FOUND), dtype=object)
+
+
+def _refuse_mixed_kinds(kinds: pd.DataFrame) -> None:
+    """Each shard would otherwise read the column in its own way, as numbers or as levels."""
+    distinct = kinds.drop_duplicates(["table", "column", "kind"])
+    for (name, column), found in distinct.groupby(["table", "column"]):
+        if len(found) > 1:
+            held = " and ".join(found.kind + " such as " + found.example)
+            raise DataError(
+                f"The partitions of {name} differ in '{column}', which holds {held}. Read them all "
+                "with one type and one decimal mark."
+            )
 
 
 def _assemble(
@@ -127,7 +148,9 @@ def shards_of_partitions(
     spec: Specification, visits: Any, subjects: Any, options: DataOptions
 ) -> Shards[Cohort]:
     """On the current client's workers. With no client, the columns are collected here."""
-    dask, client, wanted = optional("dask", "dask"), _current_client(), columns_read(spec, options)
+    dask = optional("dask", "dask")
+    client = _current_client()
+    wanted = columns_read(spec, options)
     given = {"visits": visits, "subjects": subjects}
     chosen = {
         name: _selected(t, name, wanted, spec.id_column)
@@ -141,12 +164,18 @@ def shards_of_partitions(
     for column in wanted:
         if column != spec.time and not any(column in heading for heading in headings):
             raise unknown_column(column, *headings)
+    kinds = [
+        table.map_partitions(_kinds, name, spec.id_column, meta=_KINDS_FOUND)
+        for name, table in tables.items()
+    ]
     if client is None:
-        [local] = dask.compute(tables)
+        local, kinds = dask.compute(tables, kinds)
+        _refuse_mixed_kinds(pd.concat(kinds))
         return split(assemble(spec, local.get("visits"), local.get("subjects"), options))
 
     keyed = {name: table.map_partitions(_keyed, spec.id_column) for name, table in tables.items()}
-    n_subjects = [*keyed.values()][-1][_HASH].nunique_approx().compute()
+    n_subjects, kinds = dask.compute([*keyed.values()][-1][_HASH].nunique_approx(), kinds)
+    _refuse_mixed_kinds(pd.concat(kinds))
     most = max(MOST_SHARDS, 4 * sum(client.nthreads().values()))
     count = int(np.clip(np.ceil(n_subjects / SHARD_SIZE), 1, most))
     parts = [

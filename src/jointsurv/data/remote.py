@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import getitem
 from typing import Any, TypeVar
 
 from jointsurv.data.shards import Shards
@@ -14,6 +15,8 @@ from jointsurv.errors import DataError, ModelError
 
 T = TypeVar("T")
 R = TypeVar("R")
+# Regrouping takes a task for each shard and group, all of which the scheduler has to remember.
+_MOST_GROUPS = 8
 
 
 class Held:
@@ -48,7 +51,8 @@ class _Call:
     """A function with all its arguments but the piece, in a form that Dask leaves alone."""
 
     def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
-        self._function, self._arguments = function, arguments
+        self._function = function
+        self._arguments = arguments
 
     def apply(self, piece: Held) -> Any:
         return self._function(piece.value(), *self._arguments)
@@ -56,6 +60,10 @@ class _Call:
 
 def _on_shard(piece: Held, call: _Call) -> Held:
     return Held(partial(call.apply, piece))
+
+
+def _joined(*parts: Held) -> Held:
+    return Held(lambda: [part.value() for part in parts])
 
 
 def _for_workers(call: _Call) -> _Call:
@@ -84,3 +92,10 @@ class RemoteShards(Shards[T]):
     def first(self, function: Callable[..., R], *arguments: Any) -> R:
         found: R = self._gather(self.futures[:1], _Call(function, arguments))[0]
         return found
+
+    def regroup(self, function: Callable[[T, int], Sequence[R]]) -> "RemoteShards[list[R]]":
+        count = min(len(self.futures), _MOST_GROUPS)
+        divided = self.derive(function, count)
+        groups = [divided.derive(getitem, place).futures for place in range(count)]
+        joined = [self.client.submit(_joined, *parts, pure=False) for parts in groups]
+        return RemoteShards(self.client, joined)

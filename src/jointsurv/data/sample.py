@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jointsurv.arrays import Floats, Ints
-from jointsurv.data.cohort import Cohort
+from jointsurv.data.hashing import groups_of
 from jointsurv.data.shards import Shards
 
 _BINS = 4096
@@ -39,16 +39,23 @@ def _total(piece: Weighted, function: Callable[[Floats], Any]) -> Any:
     return (function(piece[0]) * piece[1]).sum(axis=-1)
 
 
-def _distinct(piece: Weighted) -> Floats:
-    return np.unique(piece[0])
+def _distinct_by_group(piece: Weighted, count: int) -> list[Floats]:
+    values = np.unique(piece[0])
+    groups = groups_of(values, count)
+    return [values[groups == group] for group in range(count)]
+
+
+def _each_once(parts: list[Floats]) -> Weighted:
+    values = np.unique(np.concatenate(parts))
+    return values, np.ones(len(values))
 
 
 @dataclass(frozen=True)
 class ShardedSample:
     """The weighted values that `read` finds in each shard. They are read when first needed."""
 
-    shards: Shards[Cohort]
-    read: Callable[[Cohort], Weighted]
+    shards: Shards[Any]
+    read: Callable[[Any], Weighted]
 
     @cached_property
     def _pieces(self) -> Shards[Weighted]:
@@ -63,8 +70,8 @@ class ShardedSample:
     def total(self, function: Callable[[Floats], Any]) -> Any:
         return sum(self._pieces.map(_total, function))
 
-    def distinct(self) -> Floats:
-        return np.unique(np.concatenate(self._pieces.map(_distinct)))
+    def distinct(self) -> "ShardedSample":
+        return ShardedSample(self._pieces.regroup(_distinct_by_group), _each_once)
 
     def _at_ranks(self, ranks: Floats) -> Floats:
         """For each rank, the least value with that much weight at or below it.

@@ -33,6 +33,9 @@ class Shards(Protocol[T_co]):
     def first(self, function: Callable[..., R], *arguments: Any) -> R:
         """The function of the first piece alone."""
 
+    def regroup(self, function: Callable[[T_co, int], Sequence[R]]) -> "Shards[list[R]]":
+        """function(piece, count) cuts each in `count`. New piece k lists the k-th parts."""
+
 
 @dataclass(frozen=True)
 class LocalShards(Shards[T]):
@@ -46,6 +49,9 @@ class LocalShards(Shards[T]):
 
     def first(self, function: Callable[..., R], *arguments: Any) -> R:
         return function(self.pieces[0], *arguments)
+
+    def regroup(self, function: Callable[[T, int], Sequence[R]]) -> Shards[list[R]]:
+        return LocalShards([[whole for [whole] in self.map(function, 1)]])
 
 
 def dealt(cohort: Cohort) -> list[Ints]:

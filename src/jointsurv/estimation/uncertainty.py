@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.hashing import groups_of
 from jointsurv.data.shards import Shards
 from jointsurv.errors import DataError, counted
 from jointsurv.likelihood.backend import Accuracy, Backend
@@ -41,10 +42,17 @@ def refuse_few_clusters(shards: Shards[Cohort]) -> None:
         )
 
 
-def _of_shard(
-    shard: Backend, parameters: Floats, accuracy: Accuracy, repeats: bool
-) -> tuple[Sums, Floats, pd.DataFrame | None]:
-    cohort, weights = shard.cohort, shard.cohort.case_weights
+class _OfShard(NamedTuple):
+    sums: Sums
+    products: Floats
+    weight: float
+    # For each cluster: its weight, the sum of its squared weights, and its scores.
+    clusters: pd.DataFrame | None
+
+
+def _of_shard(shard: Backend, parameters: Floats, accuracy: Accuracy, repeats: bool) -> _OfShard:
+    cohort = shard.cohort
+    weights = cohort.case_weights
     with np.errstate(all="ignore"):
         found = shard.evaluate(parameters, accuracy, ["scores"])
         scores = found.scores
@@ -57,31 +65,44 @@ def _of_shard(
     if cohort.clusters is not None:
         rows = pd.DataFrame(np.column_stack([weights, weights**2, scores]), cohort.clusters)
         totals = rows.groupby(level=0, sort=False).sum()
-    return Sums.of(found, cohort.weights), products, totals
+    return _OfShard(Sums.of(found, cohort.weights), products, weights.sum(), totals)
 
 
-def _over_clusters(by_subject: Floats, parts: Sequence[pd.DataFrame]) -> Spread:
-    """A cluster draws the estimates toward itself, which shrinks its score.
+def _without_clusters(shard: _OfShard) -> tuple[Sums, Floats, float, bool]:
+    return shard.sums, shard.products, shard.weight, shard.clusters is not None
 
-    As in the jackknife, each score is scaled back up, by the share of the cohort's weight that its
-    cluster has beyond one subject's.
+
+def _clusters_by_group(shard: _OfShard, count: int) -> list[pd.DataFrame]:
+    assert shard.clusters is not None
+    groups = groups_of(shard.clusters.index, count)
+    return [shard.clusters[groups == group] for group in range(count)]
+
+
+def _over_clusters(parts: Sequence[pd.DataFrame], whole: float) -> tuple[Floats, int, float]:
+    """Of whole clusters: their scores' products, their number, and their squared weights' sum.
+
+    A cluster draws the estimates toward itself, which shrinks its score. As in the jackknife, each
+    score is scaled back up, by the share of the `whole` weight that its cluster has beyond one
+    subject's.
     """
     totals = pd.concat(parts).groupby(level=0, sort=False).sum().to_numpy()
     weight, squares = totals[:, :2].T
-    leverage = (weight - squares / weight) / weight.sum()
+    leverage = (weight - squares / weight) / whole
     scores = totals[:, 2:] / (1 - leverage[:, None])
-    df = max(weight.sum() ** 2 / (weight @ weight) - 1, 1)
-    return Spread(by_subject, scores.T @ scores, len(totals), float(df))
+    return scores.T @ scores, len(totals), weight @ weight
 
 
 def sums_with_spread(
     objective: Objective, parameters: Floats, accuracy: Accuracy, repeats: bool
 ) -> tuple[Sums, Spread]:
     """One pass. `repeats` says that weights count identical subjects."""
-    sums, products, totals = zip(
-        *objective.shards.map(_of_shard, parameters, accuracy, repeats), strict=True
-    )
+    shards = objective.shards.derive(_of_shard, parameters, accuracy, repeats)
+    sums, products, weights, clustered = zip(*shards.map(_without_clusters), strict=True)
     by_subject = np.sum(products, axis=0)
-    clustered = [part for part in totals if part is not None]
-    spread = _over_clusters(by_subject, clustered) if clustered else Spread(by_subject, by_subject)
-    return Sums.total(sums), spread
+    if not any(clustered):
+        return Sums.total(sums), Spread(by_subject, by_subject)
+    whole = sum(weights)
+    groups = shards.regroup(_clusters_by_group).map(_over_clusters, whole)
+    by_cluster, count, squares = (np.sum(part, axis=0) for part in zip(*groups, strict=True))
+    df = max(whole**2 / squares - 1, 1)
+    return Sums.total(sums), Spread(by_subject, by_cluster, int(count), float(df))

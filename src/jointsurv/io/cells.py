@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jointsurv.arrays import Mask
 from jointsurv.errors import ModelError, listing
 from jointsurv.io.ids import whole_ids
 from jointsurv.io.numbers import DecimalMark, possible_marks
@@ -27,6 +28,10 @@ _NAMED_MONTH = re.compile(r"\d\d?([- ]?)[A-Za-z]{3}\1\d{4}")
 def is_word(cell: str) -> bool:
     """Whether a cell could name a column, as a number, a date or a gap could not."""
     return not (possible_marks([cell]) or _ISO_DATE.fullmatch(cell) or cell.lower() in _MISSING)
+
+
+def _outside(gaps: set[str], cells: list[str]) -> Mask:
+    return np.array([cell not in gaps for cell in cells], dtype=bool)
 
 
 @dataclass(frozen=True)
@@ -160,11 +165,11 @@ class Conventions:
         spelt = {cell for cell in cells if cell.lower() in _ANY_MISSING} - blank
         spelt -= set(self.not_missing)
         spellings = np.array(cells, dtype=object)
-        present = ~pd.Index(spellings, dtype=object).isin(blank | spelt)
+        present = _outside(blank | spelt, cells)
         values = self._typed(name, spellings[present].tolist())
         if values is None:
             missing = self._missing_among_words(name, spelt)
-            present = ~pd.Index(spellings, dtype=object).isin(blank | missing)
+            present = _outside(blank | missing, cells)
             values = spellings[present]
         places = np.append(np.where(present, np.cumsum(present) - 1, -1), -1)[codes]
         return pd.api.extensions.take(values, places, allow_fill=True)

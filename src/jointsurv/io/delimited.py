@@ -1,6 +1,7 @@
 """CSV and its relatives. CleverCSV finds the dialect, and pandas parses the values."""
 
 import csv
+import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ _EXACT_FLOATS: dict[str, Any] = (
     {"float_precision": "round_trip"} if NumpyVersion(pd.__version__) < "3.1.0" else {}
 )
 _DELIMITERS = ",\t;| "
+_MAYBE_BLANK = re.compile(rb'\n"?[\s,;|"]')
 _SAMPLE_CHARACTERS = 50_000
 _DIALECT_CHARACTERS = 5_000
 
@@ -45,7 +47,11 @@ def _dialect(lines: list[str], expected: Collection[str]) -> dict[str, Any]:
     delimiter = found.delimiter if found and found.delimiter in allowed else allowed[0]
     # write.table in R puts a backslash before a quote within text.
     escapes = any('\\"' in line for line in lines) and found and found.escapechar == "\\"
-    return {"delimiter": delimiter, "escapechar": "\\" if escapes else None}
+    return {
+        "delimiter": delimiter,
+        "escapechar": "\\" if escapes else None,
+        "skipinitialspace": True,
+    }
 
 
 class _DelimitedFile:
@@ -53,7 +59,7 @@ class _DelimitedFile:
         self._text = text
         with text.open() as stream:
             lines = [*stream.readlines(_SAMPLE_CHARACTERS), *islice(stream, 2 * headers.FIRST_ROWS)]
-        self._dialect = _dialect(lines, expected) | {"skipinitialspace": True}
+        self._dialect = _dialect(lines, expected)
         self.delimiter: str = self._dialect["delimiter"]
         rows = list(self._records(lines))
         self._title_rows = headers.find_header(rows, expected)
@@ -64,7 +70,8 @@ class _DelimitedFile:
             self.header.insert(0, "")
         # Some programs end every row, or only the header, in a delimiter.
         self._width = usual if usual >= headers.extent(self.header) else len(self.header)
-        self._blank_rows, self.count = self._check_rows()
+        plain = self._count_if_plain()
+        self._blank_rows, self.count = ([], plain) if plain else self._check_rows()
 
     def _records(self, lines: Iterable[str], **options: Any) -> Any:
         return csv.reader(lines, **self._dialect | options)
@@ -99,6 +106,23 @@ class _DelimitedFile:
                 "start or an empty field at the end. Remove it, as with row.names=FALSE in R."
             )
         return False
+
+    def _count_if_plain(self) -> int | None:
+        """The number of rows, if punctuation alone shows each to be whole. This is far quicker."""
+        if self.delimiter == " " or self._dialect["escapechar"] or self._width > len(self.header):
+            return None
+        row = (self.delimiter * (self._width - 1) + "\n").encode()
+        not_punctuation = bytes(set(range(256)) - set(f'{self.delimiter}"\n\0'.encode()))
+        count = 0
+        with self._body() as (stream, _):
+            while text := stream.read(2**18) + stream.readline():
+                block = (text.removesuffix("\n") + "\n").encode()
+                punctuation = block.translate(None, not_punctuation).replace(b'""', b"")
+                rows = len(punctuation) // len(row)
+                if punctuation != row * rows or _MAYBE_BLANK.search(b"\n" + block):
+                    return None
+                count += rows
+        return count
 
     def _check_rows(self) -> tuple[list[int], int]:
         """The blank rows, and a count of the rest. pandas would pad or cut a ragged row."""

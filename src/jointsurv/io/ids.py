@@ -25,15 +25,15 @@ def _from_r(cell: str) -> str | None:
 
 def whole_ids(name: str, cells: list[str]) -> Ints | None:
     """Distinct cells as whole numbers, or None if they must stay text."""
-    others = {cell: _from_r(cell) for cell in cells if not _WHOLE.fullmatch(cell)}
-    text = [cell for cell, number in others.items() if number is None]
-    if total := next(filter(_SUMMARY.fullmatch, text), None):
-        raise DataError(f"The column '{name}' holds '{total}'. Remove that row.")
-    if rounded := next(filter(_ROUNDED.fullmatch, text), None):
+    powers = {cell: _from_r(cell) or cell for cell in cells if "+" in cell}
+    if rounded := next(filter(_ROUNDED.fullmatch, powers.values()), None):
         raise DataError(
             f"The column '{name}' holds the id {rounded}, which has been rounded, so that subjects "
             "may be merged. Export the ids again, as text or with all their digits."
         )
-    if text:
-        return None
-    return np.array([int((others.get(c) or c).partition(".")[0]) for c in cells], dtype=np.int64)
+    written_out = [powers.get(cell, cell) for cell in cells] if powers else cells
+    if all(map(_WHOLE.fullmatch, written_out)):
+        return np.array([int(cell.partition(".")[0]) for cell in written_out], dtype=np.int64)
+    if total := next(filter(_SUMMARY.fullmatch, cells), None):
+        raise DataError(f"The column '{name}' holds '{total}'. Remove that row.")
+    return None

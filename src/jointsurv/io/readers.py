@@ -30,7 +30,8 @@ def naming(path: Path) -> Iterator[None]:
     except DataError as error:
         raise DataError(f"Cannot read '{path}'. {error}") from None
     except Exception as error:  # Each library has many kinds of its own for a damaged file.
-        raise DataError(f"Cannot read '{path}' as a {path.suffix} file: {error}") from error
+        kind = f" as a {path.suffix} file" if path.suffix else ""
+        raise DataError(f"Cannot read '{path}'{kind}: {error}") from error
 
 
 def read_table(

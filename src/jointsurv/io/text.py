@@ -7,6 +7,8 @@ import io
 import lzma
 import zipfile
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -16,7 +18,7 @@ from jointsurv.errors import DataError, listing
 
 # One code page cannot be told from another by a few labels, so the rest have to be named.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_BYTES_EXAMINED = 2**28
+_BLOCK = 2**17
 
 
 def _only_member(source: Path | IO[bytes]) -> IO[bytes]:
@@ -55,8 +57,11 @@ class TextFile:
 
     def _detected_encoding(self) -> str:
         with self._bytes() as stream:
-            start = stream.read(_BYTES_EXAMINED)
-        found = chardet.detect(start, max_bytes=_BYTES_EXAMINED, include_encodings=_ENCODINGS)
+            blocks = iter(partial(stream.read, _BLOCK), b"")
+            first = next(blocks, b"")
+            beyond_ascii = (block for block in chain([first], blocks) if not block.isascii())
+            telling = next(beyond_ascii, first)
+        found = chardet.detect(telling, include_encodings=_ENCODINGS)
         if found["encoding"] is None:
             raise DataError(
                 f"It is not text, but a binary file ({found['mime_type']}). Save it as CSV or, if "

@@ -27,8 +27,8 @@ class Sample(Protocol):
     def quantiles(self, probabilities: Floats) -> Floats:
         """Quantiles, interpolated linearly."""
 
-    def distinct(self) -> Floats:
-        """The distinct values, sorted."""
+    def distinct(self) -> "Sample":
+        """Each of the values once."""
 
 
 class Transform(NamedTuple):
@@ -190,7 +190,7 @@ def _learn_cr(
     if constraints not in (None, "center"):
         raise ModelError('cr() takes constraints="center" or none.')
     centred = constraints is not None
-    quantiles = partial(np.quantile, sample.distinct())
+    quantiles = sample.distinct().quantiles
     knots = _all_knots(quantiles, df, 2 - centred, knots, lower_bound, upper_bound)
     mix = np.eye(len(knots))
     if centred:
