@@ -71,12 +71,13 @@ def test_expressions(written, expected):
     [
         ("poly(t, 2, raw=TRUE)", "t + I(t**2)"),
         ("poly(t, degree = 2, raw = T)", "t + I(t**2)"),
+        ("ns(t, knots = c(2, 4) * 2)", "ns(t, knots=[4, 8])"),
         ("ns(t, knots=c(4, 8))", "ns(t, knots=[4, 8])"),
         ("splines::ns(t, k = c(3, 6), B = c(0, 14))", "ns(t, 3, [3, 6], 0, 14)"),
         # R 4 puts the knots here: at quantiles of the values between the bounds.
         ("ns(t, 3, Boundary.knots = c(2, 8))", "ns(t, 3, [4.4, 6.4], 2, 8)"),
         ("bs(t, knots = seq(2, 8, by = 3), degree = 1)", "bs(t, knots=[2, 5, 8], degree=1)"),
-        ("bs(t, knots = quantile(t, c(1 / 3, 2 / 3)), B = range(t))", "bs(t, df=5)"),
+        ("bs(t, knots = quantile(t, 1:2 / 3), B = range(t))", "bs(t, df=5)"),
         ("0 + bs(t, 5, intercept=TRUE)", "0 + bs(t, 5, include_intercept=True)"),
         ("as.factor(k)", "C(k)"),
         ("factor(k, c(10, 2, 1))", "I(k == 2) + I(k == 1)"),

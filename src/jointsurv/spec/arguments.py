@@ -9,7 +9,7 @@ import numpy as np
 
 from jointsurv.errors import DataError, ModelError
 from jointsurv.spec.expressions import constant, function_name, literal, parse
-from jointsurv.spec.transforms import SUMMARIES, TRANSFORMS, Sample
+from jointsurv.spec.transforms import SUMMARIES, TRANSFORMS, TrainingValues
 
 
 def _wrong_arguments(call: ast.Call, detail: str) -> ModelError:
@@ -50,7 +50,7 @@ def call_with(function: Callable[..., Any], call: ast.Call, *first: Any, skip: i
         raise _wrong_arguments(call, str(error).split("() ")[-1]) from None
 
 
-def freeze(text: str, sample_of: Callable[[str], Sample]) -> str:
+def freeze(text: str, sample_of: Callable[[str], TrainingValues]) -> str:
     """Rewrite each transform with what it learns from the data, and each summary as a number."""
 
     class Freezer(ast.NodeTransformer):

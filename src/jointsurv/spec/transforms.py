@@ -18,7 +18,7 @@ from jointsurv.errors import ModelError
 from jointsurv.spec import limits
 
 
-class Sample(Protocol):
+class TrainingValues(Protocol):
     """The values that a transform learns from, wherever they are held."""
 
     def total(self, function: Callable[[Floats], Any]) -> Any:
@@ -27,7 +27,7 @@ class Sample(Protocol):
     def quantiles(self, probabilities: Floats) -> Floats:
         """Quantiles, interpolated linearly."""
 
-    def distinct(self) -> "Sample":
+    def distinct(self) -> "TrainingValues":
         """Each of the values once."""
 
 
@@ -36,7 +36,7 @@ class Transform(NamedTuple):
     apply: Callable[..., Any]
 
 
-def _mean(sample: Sample, function: Callable[[Floats], Any]) -> Any:
+def _mean(sample: TrainingValues, function: Callable[[Floats], Any]) -> Any:
     return sample.total(function) / sample.total(np.ones_like)
 
 
@@ -63,12 +63,14 @@ def _flag(value: Any, name: str) -> bool:
 
 def _numbers(given: Any) -> list[float]:
     """One number, or lists of them at any depth."""
-    if isinstance(given, list):
+    if isinstance(given, list) or np.ndim(given):
         return [number for item in given for number in _numbers(item)]
     return [float(given)]
 
 
-def _quantiles_within(sample: Sample, lower: float, upper: float, probabilities: Floats) -> Floats:
+def _quantiles_within(
+    sample: TrainingValues, lower: float, upper: float, probabilities: Floats
+) -> Floats:
     below, inside, count = sample.total(
         lambda x: np.array([x < lower, (lower <= x) & (x <= upper), np.ones_like(x)])
     )
@@ -106,7 +108,7 @@ def _all_knots(
 
 
 def _placing(
-    sample: Sample, boundary_knots: Any, lower: float | None, upper: float | None
+    sample: TrainingValues, boundary_knots: Any, lower: float | None, upper: float | None
 ) -> Callable[..., list[float]]:
     """`_all_knots` for these bounds. With R's Boundary.knots, only values within them count."""
     if boundary_knots is None:
@@ -119,7 +121,7 @@ def _placing(
 
 
 def _learn_bs(
-    sample: Sample,
+    sample: TrainingValues,
     df: float | None = None,
     knots: Any = None,
     degree: float = 3,
@@ -164,7 +166,7 @@ def _apply_natural(x: Numbers, knots: Sequence[float], mix: Sequence[Sequence[fl
 
 
 def _learn_ns(
-    sample: Sample,
+    sample: TrainingValues,
     df: float | None = None,
     knots: Any = None,
     lower_bound: float | None = None,
@@ -180,7 +182,7 @@ def _learn_ns(
 
 
 def _learn_cr(
-    sample: Sample,
+    sample: TrainingValues,
     df: float | None = None,
     knots: Any = None,
     lower_bound: float | None = None,
@@ -208,7 +210,7 @@ def _recur(x: Numbers, centres: Sequence[float], norms: Sequence[float]) -> list
     return columns[1:]
 
 
-def _learn_poly(sample: Sample, degree: float = 1, raw: bool = False) -> dict[str, Any]:
+def _learn_poly(sample: TrainingValues, degree: float = 1, raw: bool = False) -> dict[str, Any]:
     degree = _size(degree, "degree", 1)
     if _flag(raw, "raw"):
         return {"centres": [0.0] * degree, "first": 0}
@@ -232,7 +234,7 @@ def _apply_poly(
 
 
 def _learn_scale(
-    sample: Sample, center: float = True, scale: float = True, ddof: float = 1
+    sample: TrainingValues, center: float = True, scale: float = True, ddof: float = 1
 ) -> dict[str, Any]:
     if scale is not False and not float(scale) > 0:
         raise ModelError("scale must be TRUE, FALSE or a positive number.")
@@ -263,7 +265,7 @@ def _interval_labels(breaks: list[float], right: bool, closed: bool) -> list[str
 
 
 def _learn_cut(
-    sample: Sample,
+    sample: TrainingValues,
     breaks: Any,
     labels: Any = None,
     include_lowest: bool = False,
@@ -296,7 +298,7 @@ def _apply_cut(x: Numbers, knots: list[float], labels: list[Any], right: bool, c
     return pd.Categorical.from_codes(codes, pd.Index(labels), ordered=True)
 
 
-def _quantile(sample: Sample, probs: Any = None, na_rm: bool = False) -> Any:
+def _quantile(sample: TrainingValues, probs: Any = None, na_rm: bool = False) -> Any:
     probabilities = np.linspace(0, 1, 5) if probs is None else np.array(_numbers(probs))
     if not np.all((probabilities >= 0) & (probabilities <= 1)):
         raise ModelError("quantile() takes probabilities between 0 and 1.")
