@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.data.assembly import assemble
-from jointsurv.data.cohort import Cohort
+from jointsurv.data.cohort import Cohort, require_subjects
 from jointsurv.data.hashing import hashes
 from jointsurv.data.options import DataOptions
 from jointsurv.data.remote import Held, RemoteShards
@@ -127,8 +127,7 @@ def _with_dropped(cohort: Cohort, dropped: Counter[str]) -> Cohort:
 def _occupied(shards: RemoteShards[Cohort]) -> RemoteShards[Cohort]:
     """The shards with any subject left, largest first. The first takes over the others' counts."""
     sizes, dropped = zip(*shards.map(_size), strict=True)
-    if not any(sizes):
-        raise DataError("No subject is left after those that were dropped.")
+    require_subjects(sum(sizes))
     order = np.argsort(-np.array(sizes), kind="stable")
     first, *rest = (shards.futures[k] for k in order if sizes[k])
     lost = sum((dropped[k] for k in order if not sizes[k]), Counter[str]())

@@ -27,9 +27,9 @@ class Cells:
     """Time in cells that no cut crosses, and each point's place in its cell, from -1 to 1."""
 
     def __init__(self, points: Points, texts: tuple[str, ...]) -> None:
-        cohort = points.cohort
+        cohort = points.cohort.of(np.zeros(1, dtype=np.int64))  # Any one subject will do.
         last = points.elapsed.max()
-        cuts = cuts_of(cohort, texts, np.full(len(cohort), last)).common
+        cuts = cuts_of(cohort, texts, np.array([last])).common
         cuts = cuts[(cuts > 0) & (cuts <= last * (1 + 1e-9))]
         edges = np.union1d(np.linspace(0, last * (1 + 1e-6), _CELLS + 1), cuts)
         middles = (edges[1:] + edges[:-1]) / 2
