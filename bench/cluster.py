@@ -6,7 +6,6 @@ python bench/cluster.py [--clustered] [subjects ...]
 """
 
 import multiprocessing
-import pickle
 import resource
 import sys
 import tempfile
@@ -14,6 +13,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import cloudpickle
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -69,7 +69,9 @@ def on_cluster(folder, clustered):
 
     def counting(shards, futures, call):
         results = gather(shards, futures, call)
-        rounds.append((len(futures), len(pickle.dumps(call)) + len(pickle.dumps(results[0]))))
+        rounds.append(
+            (len(futures), len(cloudpickle.dumps(call)) + len(cloudpickle.dumps(results[0])))
+        )
         return results
 
     RemoteShards._gather = counting

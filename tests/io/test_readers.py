@@ -354,6 +354,8 @@ def test_stata_labels_make_a_factor_only_if_every_value_has_one(tmp_path):
     table.to_stata(path, write_index=False, value_labels=labels, convert_dates={"born": "td"})
     with pytest.warns(UserWarning, match=r'999 \(refused\).*missing="999"'):
         found = read_table(path)
+    np.testing.assert_array_equal(found.age, [60, np.nan, 70])
+    assert read_table(path, not_missing=["999"]).age.tolist() == [60, 999, 70]
     assert found.stage.tolist() == ["fair", "mild", "bad"]
     assert found.stage.cat.categories.tolist() == ["mild", "fair", "bad"]
     assert pd.to_datetime(found.born).tolist() == table.born.tolist()

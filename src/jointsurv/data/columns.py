@@ -79,10 +79,12 @@ class Columns:
 
     def as_numbers(self, name: str, values: Values, remedy: str = "") -> Floats:
         """Values that must be numbers or missing. Text that spells a number will do."""
-        if is_text(values) and (codes := self.table.level_codes(name)):
-            return np.array([*map(codes.get, values.categories), np.nan], float)[values.codes]
         if is_text(values):
-            numbers = np.append(_level_numbers(values), np.nan)[values.codes]
+            levels = _level_numbers(values)
+            # Stata's encode gives codes to numbers that were text, and those are then the labels.
+            if np.isnan(levels).any() and (codes := self.table.level_codes(name)):
+                levels = np.array([codes[level] for level in values.categories])
+            numbers = np.append(levels, np.nan)[values.codes]
             bad = np.isnan(numbers) & (values.codes >= 0)
             self.refuse(bad, f"'{name}' must be a number but is {_examples(values, bad)}", remedy)
             return np.asarray(numbers)

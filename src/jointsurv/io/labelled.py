@@ -1,7 +1,8 @@
 """Numbers with value labels, as Stata, SPSS and R's haven store them."""
 
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -9,6 +10,37 @@ import pandas as pd
 from jointsurv.errors import listing
 from jointsurv.io.cells import Conventions
 from jointsurv.io.found import Found
+
+_NO_ANSWER = re.compile(
+    r"\b(missing|refus|declined|unknown|no (answer|response|data)|n/?a$|do(n.t| not) know"
+    r"|not (known|applicable|available|answered|asked|done|measured|recorded|stated)|prefer not)",
+    re.IGNORECASE,
+)
+
+
+def _as_numbers(name: str, column: Any, named: dict[Any, str], kept: Collection[str]) -> Any:
+    """A measurement with a few labelled codes, such as 999 for "refused", which is no age."""
+    measured = column[~column.isin(named)]
+    gaps = [
+        code
+        for code, level in named.items()
+        if _NO_ANSWER.search(level)
+        and not measured.min() < code < measured.max()
+        and f"{code:g}" not in kept
+    ]
+    rest = [code for code in named if code not in gaps and f"{code:g}" not in kept]
+    for codes, reading, other, argument in (
+        (gaps, "missing", "a number", "not_missing"),
+        (rest, "a number", "missing", "missing"),
+    ):
+        if codes:
+            warnings.warn(
+                f"Only some values of the column '{name}' have labels. It holds "
+                f"{listing(f'{code:g} ({named[code]})' for code in codes)}, which is read as "
+                f'{reading}. If it is {other}, pass {argument}="{codes[-1]:g}".',
+                stacklevel=1,
+            )
+    return column.mask(column.isin(gaps))
 
 
 def with_labels(
@@ -32,10 +64,5 @@ def with_labels(
             if all(numbered[level] == code for code, level in named.items()):
                 codes[name] = numbered
         elif named:
-            warnings.warn(
-                f"The column '{name}' is read as numbers, since only some of its values have "
-                f"labels: {listing(f'{code:g} ({level})' for code, level in named.items())}. If "
-                f'one stands for missing, pass missing="{max(named):g}".',
-                stacklevel=1,
-            )
+            values[name] = _as_numbers(name, column, named, conventions.not_missing)
     return Found(names, values, codes)
