@@ -6,8 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jointsurv.batch import fit_many
     from jointsurv.errors import ConvergenceWarning, DataError, ModelError
-    from jointsurv.fit import Fit, compare, likelihood_ratio_test
+    from jointsurv.fit import Fit
+    from jointsurv.fit.comparisons import (
+        compare,
+        compare_accuracy,
+        likelihood_ratio_test,
+        results_table,
+    )
     from jointsurv.io.readers import read_table
+    from jointsurv.io.writers import format_table, write_table
     from jointsurv.likelihood.prepared import Likelihood
     from jointsurv.model import JointModel, load
 
@@ -21,10 +28,14 @@ __all__ = [
     "Likelihood",
     "ModelError",
     "compare",
+    "compare_accuracy",
     "fit_many",
+    "format_table",
     "likelihood_ratio_test",
     "load",
     "read_table",
+    "results_table",
+    "write_table",
 ]
 # Names are imported when first used, so that the command's help and the kernel need no pandas.
 _HOMES = {
@@ -34,11 +45,15 @@ _HOMES = {
     "JointModel": "model",
     "Likelihood": "likelihood.prepared",
     "ModelError": "errors",
-    "compare": "fit",
+    "compare": "fit.comparisons",
+    "compare_accuracy": "fit.comparisons",
     "fit_many": "batch",
-    "likelihood_ratio_test": "fit",
+    "format_table": "io.writers",
+    "likelihood_ratio_test": "fit.comparisons",
     "load": "model",
     "read_table": "io.readers",
+    "results_table": "fit.comparisons",
+    "write_table": "io.writers",
 }
 
 

@@ -35,6 +35,19 @@ def group_sums(groups: Ints, values: Floats, count: int) -> Floats:
     return np.bincount(groups, values, count).astype(float, copy=False)
 
 
+def even_times(first: float, last: float, count: int) -> Floats:
+    """Evenly spaced times that end at `last`. None is `first`, when no one is yet at risk."""
+    return np.linspace(first, last, count + 1)[1:]
+
+
+def quantile_groups(values: Floats, weights: Floats, count: int) -> Ints:
+    """At most `count` groups of about equal weight, numbered upwards. Ties stay together."""
+    _, rank = np.unique(values, return_inverse=True)
+    masses = np.bincount(rank, weights)
+    middles = (np.cumsum(masses) - masses / 2) / masses.sum()
+    return np.asarray(np.unique(np.floor(middles * count - 1e-9), return_inverse=True)[1][rank])
+
+
 def batches(count: int, width: int) -> list[Ints]:
     """Places among `count` items, few enough at a time to hold `width` numbers for each."""
     return np.array_split(np.arange(count), max(1, min(count, 1 + count * width // _MOST_AT_ONCE)))

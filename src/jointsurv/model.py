@@ -17,6 +17,7 @@ from jointsurv.data.shards import Shards, split
 from jointsurv.design.layout import Layout
 from jointsurv.design.learning import learn
 from jointsurv.design.parameters import Params
+from jointsurv.diagnostics.flags import flags
 from jointsurv.errors import ConvergenceWarning, ModelError
 from jointsurv.estimation.cost import DEFAULT_MAX_RANK
 from jointsurv.estimation.fitting import FitOptions, estimate
@@ -163,6 +164,8 @@ class JointModel(Specification):
                 shards = split(cohort)
             layout, census = self._compile(shards, reading)
             found = estimate(layout, shards, census, options)
+            if cohort is None:
+                found = replace(found, flags=flags(found, shards))
         if found.failure:
             warnings.warn(f"The fit did not converge. {found.failure}", ConvergenceWarning, 2)
         return Fit(found, cohort, reading, threads)

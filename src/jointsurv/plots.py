@@ -7,7 +7,9 @@ Each draws on the matplotlib axes `ax`, or on a new figure, and returns the axes
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,37 +17,71 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.columns import shown
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit import Fit
+from jointsurv.fit.access import cohort_of, usable
+from jointsurv.fit.effects import checked_setting, curves_of, settings_between
+from jointsurv.prediction import curves as population
+from jointsurv.prediction.curves import Curves
 from jointsurv.prediction.histories import history
-from jointsurv.prediction.incidence import population
+from jointsurv.prediction.landmarks import Landmark
+from jointsurv.prediction.populations import Setting
+from jointsurv.prediction.terms import Units
 from jointsurv.report import checks, curves, views
 from jointsurv.report import forest as forests
-from jointsurv.report.canvas import axes, clock_name
+from jointsurv.report.canvas import axes, axes_for, clock_name, text
+from jointsurv.spec.model import label
 from jointsurv.threads import using_threads
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_AVERAGED = 10_000
+Settings = Setting | Sequence[Setting] | None
+# Spread evenly over the covariates, this many leave a curve within the width of its line.
+_MOST_AVERAGED = 5_000
+
+
+def _axes(fit: Fit, ax: Axes | None) -> Axes:
+    return axes_for(fit.estimate, ax)
 
 
 def _whole_histories(fit: Fit, visits: Any, subjects: Any) -> Cohort:
     """The given data, which need no outcomes, or else the fitted data."""
     if visits is None and subjects is None:
-        return fit._cohort(None, None)
+        return cohort_of(fit, None, None)
     return history(fit.model, visits, subjects, sys.float_info.max)
 
 
-def _on_a_sample(fit: Fit, visits: Any, subjects: Any, at: Mapping[str, Any]) -> Fit:
-    """The same fit, holding few enough subjects to average over quickly."""
-    cohort = fit._fitted_cohort
-    if visits is not None or subjects is not None:
-        cohort = population(fit._estimate, visits, subjects, at)
-    if cohort is not None and len(cohort) > _MOST_AVERAGED:
-        cohort = cohort.of(checks.sample(len(cohort), _MOST_AVERAGED))
-    return Fit(fit._estimate, cohort, threads=fit.threads)
+def _sampled_curves(
+    fit: Fit,
+    what: str,
+    times: ArrayLike | None,
+    start: float | None,
+    given: Setting,
+    visits: Any,
+    subjects: Any,
+) -> Curves:
+    """Over few enough subjects to draw quickly, and by default up to the last exit."""
+    if times is None:
+        origin = fit.model.clock_origin
+        last = origin + fit.estimate.layout.encoding.last_exit
+        times = np.linspace(origin if start is None else start, last, 25)
+    found = curves_of(fit, what, times, start, given, visits, subjects)
+    return replace(found, population=found.population.sample(_MOST_AVERAGED))
+
+
+def _by_group(at: Settings, table_at: Callable[[Setting], pd.DataFrame]) -> pd.DataFrame:
+    tables = []
+    for setting in [at] if isinstance(at, Mapping) else at or [{}]:
+        table = table_at(setting)
+        tables.append(table.assign(group=_described(setting) or "all") if at else table)
+    return pd.concat(tables, ignore_index=True)
+
+
+def _described(setting: Setting) -> str:
+    return ", ".join(f"{name} = {label(value)}" for name, value in setting.items())
 
 
 def _marker_place(fit: Fit, marker: str | None) -> int:
@@ -82,7 +118,7 @@ def subject(
         level: Of the band for the subject's true trajectory.
         ax: The axes to draw on.
     """
-    estimate = fit._usable("predictions")
+    estimate = usable(fit, "predictions")
     spec = fit.model
     critical_value(level)
     clock = clock_name(spec, of_visits=True)
@@ -90,11 +126,11 @@ def subject(
         one = views.one_subject(_whole_histories(fit, visits, subjects), id)
         risks = views.risks(estimate, one, landmark, horizon)
         if marker is None and not spec.parsed_markers:
-            return curves.risks(axes(ax), risks, clock, "Risk after the landmark")
+            return curves.risks(_axes(fit, ax), risks, clock, "Risk after the landmark")
         place = _marker_place(fit, marker)
         seen, forecast = views.trajectory(estimate, one, place, landmark, horizon, level)
-    name = spec.parsed_markers[place].response.replace("`", "")
-    ax = curves.trajectory(axes(ax), seen, forecast, landmark, clock, name)
+    name = shown(spec.parsed_markers[place].response)
+    ax = curves.trajectory(_axes(fit, ax), seen, forecast, landmark, clock, name)
     curves.risks_beside(ax, risks)
     return ax
 
@@ -106,28 +142,77 @@ def incidence(
     *,
     times: ArrayLike | None = None,
     start: float | None = None,
-    at: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    at: Settings = None,
+    level: float | None = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
     """Population curves from `Fit.cumulative_incidence`, which describes the arguments.
 
     `at` may also be a list, such as `[{"trt": 0}, {"trt": 1}]`, for a set of curves each. `times`
-    run from `start` to the last exit by default. Over 10,000 subjects, a fixed random sample of
-    that size stands for the cohort's covariates.
+    run from `start` to the last exit by default. With `level=None` there are no bands.
     """
-    if times is None:
-        origin = fit.model.clock_origin
-        last = origin + fit._estimate.layout.encoding.last_exit
-        times = np.linspace(origin if start is None else start, last, 25)
-    tables = []
-    for values in [at] if isinstance(at, Mapping) else at or [{}]:
-        table = _on_a_sample(fit, visits, subjects, values).cumulative_incidence(
-            times, start=start, at=values
-        )
-        group = ", ".join(f"{name} = {value}" for name, value in values.items())
-        tables.append(table.assign(group=group or "all") if at else table)
-    table = pd.concat(tables, ignore_index=True)
-    return curves.risks(axes(ax), table, clock_name(fit.model), "Cumulative incidence")
+
+    def table_at(setting: Setting) -> pd.DataFrame:
+        checked_setting(setting, fit.model.hazard_covariates, "The hazards do")
+        found = _sampled_curves(fit, "incidence", times, start, setting, visits, subjects)
+        return population.incidence(found, setting, level)
+
+    with using_threads(fit.threads):
+        table = _by_group(at, table_at)
+    return curves.risks(_axes(fit, ax), table, clock_name(fit.model), "Cumulative incidence")
+
+
+def mean_trajectory(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    marker: str | None = None,
+    times: ArrayLike | None = None,
+    at: Settings = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """A marker's mean with its band, from `Fit.mean_trajectory`. By default, the first marker's.
+
+    `at` may also be a list, such as `[{"trt": 0}, {"trt": 1}]`, for a curve each.
+    """
+
+    def table_at(setting: Setting) -> pd.DataFrame:
+        checked_setting(setting, fit.model.covariates, "The model does")
+        found = _sampled_curves(fit, "marker", times, None, setting, visits, subjects)
+        return population.trajectories(found, setting, level)
+
+    chosen = fit.model.parsed_markers[_marker_place(fit, marker)]
+    with using_threads(fit.threads):
+        table = _by_group(at, table_at)
+    rows = table[table.marker == chosen.name]
+    return curves.means(_axes(fit, ax), rows, clock_name(fit.model), shown(chosen.response))
+
+
+def contrast(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    between: Mapping[str, Sequence[Any]],
+    what: str = "incidence",
+    times: ArrayLike | None = None,
+    start: float | None = None,
+    at: Setting | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """A difference over time with its band, from `Fit.contrast`, which describes the arguments."""
+    first, second = settings_between(fit, between, at)
+    with using_threads(fit.threads):
+        found = _sampled_curves(fit, what, times, start, first, visits, subjects)
+        table = population.contrast(found, first, second, level)
+    sides = (_described({name: side[name] for name in between}) for side in (second, first))
+    name = f"Difference in {found.kind.noun}\n{text(' less '.join(sides))}"
+    return curves.contrast(
+        _axes(fit, ax), table, clock_name(fit.model), name, found.kind.of_markers
+    )
 
 
 def incidence_check(
@@ -142,23 +227,39 @@ def incidence_check(
 ) -> Axes:
     """Fitted incidence over the Aalen-Johansen estimate, from `Fit.incidence_check`."""
     table = fit.incidence_check(visits, subjects, times=times, start=start, level=level)
-    return curves.incidence_check(axes(ax), table, clock_name(fit.model))
+    return curves.incidence_check(_axes(fit, ax), table, clock_name(fit.model))
 
 
 def baselines(
-    fit: Fit, *, times: ArrayLike | None = None, level: float = 0.95, ax: Axes | None = None
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    times: ArrayLike | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
 ) -> Axes:
-    """`Fit.baseline_hazards` on a log scale, dotted where they are extrapolated."""
-    table = fit.baseline_hazards(times=times, level=level)
-    return curves.baselines(axes(ax), table, clock_name(fit.model))
+    """`Fit.baseline_hazards` at typical values, on a log scale and dotted where extrapolated."""
+    table = fit.baseline_hazards(visits, subjects, times=times, level=level, typical=True)
+    no_data = fit.cohort is None and visits is None and subjects is None
+    name = "Hazard at values typical of events" if no_data else "Hazard at typical values"
+    return curves.baselines(_axes(fit, ax), table, clock_name(fit.model), name)
 
 
-def forest(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """The hazard ratio of each estimated covariate and association, for each cause."""
-    table = forests.hazard_terms(fit._usable("intervals"), level)
+def forest(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    per: Units = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each estimated covariate's and association's hazard ratio, from `Fit.hazard_ratios`."""
+    table = fit.hazard_ratios(visits, subjects, per=per, level=level)
     if table.empty:
         raise ModelError("This model estimates no hazard ratio.")
-    return forests.forest(axes(ax, forests.height(table)), table, level)
+    return forests.forest(axes_for(fit.estimate, ax, forests.height(table)), table, level)
 
 
 def calibration(
@@ -166,16 +267,41 @@ def calibration(
     visits: Any = None,
     subjects: Any = None,
     *,
-    landmark: float,
-    horizon: float,
+    landmark: Landmark,
+    horizon: float | None = None,
+    after: float | None = None,
     groups: int = 10,
+    level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
     """Observed against predicted risk at one landmark and horizon, from `Fit.calibration`."""
-    if np.ndim(landmark) or np.ndim(horizon):
-        raise ModelError("A calibration plot is for one landmark and one horizon.")
-    table = fit.calibration(visits, subjects, landmark=landmark, horizon=horizon, groups=groups)
-    return checks.calibration(axes(ax), table)
+    table = fit.calibration(
+        visits,
+        subjects,
+        landmark=landmark,
+        horizon=horizon,
+        after=after,
+        groups=groups,
+        level=level,
+    )
+    return checks.calibration(_axes(fit, ax), table)
+
+
+def roc(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    landmark: Landmark,
+    horizon: float | None = None,
+    after: float | None = None,
+    cutoffs: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each cause's ROC curve from `Fit.roc`, with any `cutoffs` marked on it."""
+    at = partial(fit.roc, visits, subjects, landmark=landmark, horizon=horizon, after=after)
+    marked = None if cutoffs is None else at(cutoffs=cutoffs)
+    return checks.roc(_axes(fit, ax), at(), marked)
 
 
 def marker_residuals(
@@ -188,10 +314,11 @@ def marker_residuals(
 ) -> Axes:
     """A marker's Pearson residuals over time, with their means in tenths. By default, the first."""
     place = _marker_place(fit, marker)
-    table, name = fit.marker_residuals(visits, subjects), fit.model.parsed_markers[place].name
+    table = fit.marker_residuals(visits, subjects)
+    name = fit.model.parsed_markers[place].name
     if (table := table[table.marker == name]).empty:
         raise ModelError(f"These data have no value of '{name}'.")
-    return checks.marker_residuals(axes(ax), table, clock_name(fit.model, of_visits=True))
+    return checks.marker_residuals(_axes(fit, ax), table, clock_name(fit.model, of_visits=True))
 
 
 def martingale_residuals(
@@ -215,8 +342,8 @@ def martingale_residuals(
     """
     table = fit.martingale_residuals(visits, subjects)
     if not isinstance(against, pd.Series):
-        against = views.at_entry(fit.model, fit._cohort(visits, subjects), against)
-    return checks.martingale_residuals(axes(ax), table, against)
+        against = views.at_entry(fit.model, cohort_of(fit, visits, subjects), against)
+    return checks.martingale_residuals(_axes(fit, ax), table, against)
 
 
 def cox_snell_residuals(
@@ -224,7 +351,7 @@ def cox_snell_residuals(
 ) -> Axes:
     """The Cox-Snell residuals' cumulative hazard, which should follow the diagonal."""
     table = fit.cox_snell_residuals(visits, subjects)
-    return checks.cox_snell(axes(ax), table)
+    return checks.cox_snell(_axes(fit, ax), table)
 
 
 def selection(
@@ -236,7 +363,7 @@ def selection(
     with 95% intervals.
     """
     table = fit.selection(visits, subjects, groups=groups)
-    return checks.selection(axes(ax), table)
+    return checks.selection(_axes(fit, ax), table)
 
 
 def entry_survival(
@@ -244,7 +371,7 @@ def entry_survival(
 ) -> Axes:
     """Subjects' fitted chances of reaching entry, from `Fit.entry_survival`."""
     table = fit.entry_survival(visits, subjects)
-    return checks.entry_survival(axes(ax), table)
+    return checks.entry_survival(_axes(fit, ax), table)
 
 
 def at_risk(fit: Fit, visits: Any = None, subjects: Any = None, *, ax: Axes | None = None) -> Axes:

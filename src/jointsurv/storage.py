@@ -59,6 +59,7 @@ def save(estimate: Estimate, path: PathLike, reading: DataOptions | None = None)
         **{name: getattr(estimate, name) for name in _PLAIN},
         "held": sorted([int(place), value] for place, value in estimate.held.items()),
         **{name: (record := getattr(estimate, name)) and asdict(record) for name in _RECORDS},
+        "flags": estimate.flags and [asdict(flag) for flag in estimate.flags],
         "encoding": asdict(layout.encoding),
         **{name: getattr(estimate, name).tolist() for name in _ARRAYS},
     }
@@ -133,7 +134,7 @@ def _estimate(content: dict[str, Any], model: type[Specification]) -> Estimate:
         loglik=np.nan if content["loglik"] is None else _typed(float, content["loglik"]),
         held={range(size)[place]: _typed(float, value) for place, value in content["held"]},
         **arrays,
-        **{name: _typed(hints[name], content[name]) for name in (*_PLAIN, *_RECORDS)},
+        **{name: _typed(hints[name], content[name]) for name in (*_PLAIN, *_RECORDS, "flags")},
     )
     if estimate.census.values.keys() != {marker.name for marker in layout.markers}:
         raise ValueError("its counts do not match its model")
@@ -158,7 +159,7 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         "tolerance": content["optimisation"]["tolerance"],
         "max_steps": 100,
     }
-    added = {"estimator": "likelihood", "cluster_df": None, "entry_check": None}
+    added = {"estimator": "likelihood", "cluster_df": None, "entry_check": None, "flags": None}
     return content | added | {"settings": settings, "model": upgraded_model(content["model"])}
 
 

@@ -213,7 +213,7 @@ def test_mistakes_in_a_model_file(run, toml, message):
         (["--visits", "absent.xlsx"], "absent.xlsx"),
         (["--visits", "."], "Cannot read"),
         (["--time", "tt"], "no column 'tt' in visits. Did you mean 't'?"),
-        (["--marker", "z ~ t + (1 | id"], "Cannot read the formula"),
+        (["--marker", "z ~ t + (1 | id"], "Cannot read 't + (1 | id'"),
         (["--baseline", "spline"], "--baseline once"),
         (["--knots", "soon"], "knots must be"),
         (["--origin", "3"], "pass --drop entry_before_origin"),

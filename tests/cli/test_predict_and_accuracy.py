@@ -6,9 +6,8 @@ import pandas as pd
 import pytest
 from support import case, simulated
 
-from jointsurv.cli import accuracy, main, predict
-from jointsurv.fit.accuracy import Accuracy
-from jointsurv.fit.predictions import Predictions
+import jointsurv as js
+from jointsurv.cli import accuracy, contrast, diagnose, main, predict
 
 REQUESTS = [
     ("predict", "risk", {"landmark": 10, "times": [12, 15], "level": 0.8, "draws": 20, "seed": 3}),
@@ -17,6 +16,11 @@ REQUESTS = [
     ("predict", "random-effects", {"landmark": 10}),
     ("predict", "mass-point-weights", {"given": "entry"}),
     ("predict", "incidence", {"times": [10, 20], "start": 5}),
+    ("predict", "incidence", {"times": [10], "level": 0.9}),
+    ("predict", "mean-trajectory", {"times": [0, 10]}),
+    ("predict", "hazard-ratios", {"per": "sd"}),
+    ("accuracy", "scores", {"landmark": "review", "after": [5]}),
+    ("accuracy", "roc", {"landmark": "entry+2", "after": 5, "cutoffs": [0.1, 0.2]}),
     ("accuracy", "scores", {"landmark": [10, 15], "after": [5], "entry_groups": 2}),
     ("accuracy", "calibration", {"landmark": 10, "horizon": 15, "groups": 3}),
     ("accuracy", "cross-validation", {"landmark": 10, "horizon": 15, "folds": 3, "seed": 1}),
@@ -55,9 +59,14 @@ def assert_table(found, expected):
 
 
 def test_every_method_is_a_table_of_a_command():
-    for menu, methods in [(predict.MENU, Predictions), (accuracy.MENU, Accuracy)]:
-        public = {name for name in vars(methods) if not name.startswith("_")}
-        assert {choice.method for choice in menu.tables.values()} == public
+    topics = {
+        f"jointsurv.fit.{name}" for name in ("predictions", "effects", "validation", "diagnostics")
+    }
+    methods = {name for name, f in vars(js.Fit).items() if getattr(f, "__module__", "") in topics}
+    menus = (predict.MENU, contrast.MENU, accuracy.MENU, diagnose._MENU)
+    assert {choice.method for menu in menus for choice in menu.tables.values()} == methods - {
+        "report"
+    }
 
 
 @pytest.mark.parametrize(("command", "table", "options"), REQUESTS)
@@ -88,6 +97,8 @@ def test_incidence_needs_only_the_covariates_that_are_not_set(stored, run):
         ("predict", "--landmark reveiw --after 1", "no column 'reveiw'"),
         ("predict", "--landmark 5 --after 1 --start 1", "does not take --start"),
         ("predict", "--landmark 5 --after 1 --level 0.9 --seed -1", "seed"),
+        ("predict", "--table incidence --times 5 --at x=0 --at x=1", "twice for 'x'"),
+        ("predict", "--landmark 5 6 --after 1", "landmark must be a number"),
         ("accuracy", "--landmark 5 --after 1 --folds 3", "does not take --folds"),
         ("accuracy", "--landmark 5 --after 1 --table cross-validation --seed -1", "seed"),
         ("accuracy", "--landmark 5 --horizon 99", "past the last exit"),

@@ -183,7 +183,7 @@ def test_only_sums_reach_the_client(client, tables, monkeypatch):
     visits, subjects = tables
     model = MODEL.replace(markers="y ~ cr(t, df=3) - 1 + (1 | id)")
     fit = assert_same_on_cluster(model, visits, subjects.assign(k=subjects.id // 2), cluster="k")
-    assert fit._estimate.cluster_df == pytest.approx(499, abs=1)
+    assert fit.estimate.cluster_df == pytest.approx(499, abs=1)
     assert max(sizes) < 12_000
 
 

@@ -110,7 +110,7 @@ def test_a_refit_from_another_origin_is_the_fit_of_that_model():
     options = {"weights": "weight", "cluster": "site", "fixed": {"2": {"x": 0.3}}}
     model = case("age-scale").model
     fit = model.fit(visits, subjects, **options)
-    other = model.replace(origin=20).fit(visits, subjects, **options)
+    other = model.replace(origin=20).fit(visits, subjects, estimator=fit.estimator, **options)
     table = fit.origin_sensitivity(origins=[40, 20]).set_index(["origin", "part", "term"])
     moved = table.xs(20)
     assert table.converged.all()

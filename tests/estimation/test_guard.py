@@ -137,7 +137,7 @@ def test_the_sandwich_is_the_spread_of_the_influence_of_each_subject():
     model, (visits, subjects) = case("late-entry").model, simulated("late-entry", 400)
     fit = model.fit(visits, subjects, estimator="guarded", tolerance=1e-7)
     likelihood = model.likelihood(visits, subjects)
-    objective, estimate = likelihood._objective, fit._estimate
+    objective, estimate = likelihood._objective, fit.estimate
     accuracy = replace(objective.accuracy(estimate.parameters, 1e-7), split=True)
     found = objective.shards.pieces[0].evaluate(estimate.parameters, accuracy, ["scores"])
     scores = found.scores.copy()
@@ -147,7 +147,7 @@ def test_the_sandwich_is_the_spread_of_the_influence_of_each_subject():
     nudged = subjects.id == objective.cohorts.pieces[0].ids[-1]
     weighted = subjects.assign(p=1 + 0.05 * nudged)
     moved = model.fit(visits, weighted, weights="p", estimator="guarded", tolerance=1e-7, start=fit)
-    change = (moved._estimate.parameters - estimate.parameters) / 0.05
+    change = (moved.estimate.parameters - estimate.parameters) / 0.05
     np.testing.assert_allclose(change, influence[-1], atol=0.03 * np.abs(influence[-1]).max())
 
 

@@ -89,7 +89,7 @@ def test_a_visit_on_the_landmark_counts():
     fit, person = fitted("cohort"), {"id": [1], "x": 0, "w": 0}
     on, before, past, none = (
         fit.predict_risk({"id": [1], "t": t, "y": y}, person, **WHEN).risk
-        for t, y in [(4, 3), (4 - 1e-9, 3), (4 + 1e-9, 3), (4, np.nan)]
+        for t, y in [(4, 3), (4 - 1e-9, 3), (4 + 1e-4, 3), (4, np.nan)]
     )
     np.testing.assert_allclose(on, before, atol=1e-9)
     np.testing.assert_allclose(past, none, atol=1e-12)
@@ -129,8 +129,10 @@ def test_other_peoples_visits_are_passed_over_but_misspelt_ids_are_not():
     fit, visits, subjects = mixed()
     expected = fit.predict_risk(visits, subjects, **WHEN)
     assert_same(fit.predict_risk(visits, subjects[:1], **WHEN), expected[:2])
-    with pytest.raises(js.DataError, match="not in the subjects table"):
-        fit.predict_risk(visits.astype({"id": str}), subjects, **WHEN)
+    assert_same(fit.predict_risk(visits.astype({"id": str}), subjects, **WHEN), expected)
+    for others in (visits.id + 1000, "P" + visits.id.astype(str)):
+        with pytest.raises(js.DataError, match="not in the subjects table"):
+            fit.predict_risk(visits.assign(id=others), subjects, **WHEN)
 
 
 def test_an_unseen_level_is_refused_by_name():

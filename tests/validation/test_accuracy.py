@@ -6,11 +6,12 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from support import case, coin_and_normal, fitted, pbc, simulated
 
 import jointsurv as js
-from jointsurv.validation import folds, measures
-from jointsurv.validation.windows import Outcomes
+from jointsurv.validation import folds, measures, tables
+from jointsurv.validation.windows import FollowUp
 
 NUMBERS = ["estimate", "std_error", "lower", "upper"]
 
@@ -106,7 +107,9 @@ def test_entry_groups_matter_when_late_entrants_differ():
 def tied_outcomes(rng, n):
     """Whole-number times, so that events, censoring and the horizon all tie."""
     exit_, cause = rng.integers(1, 9, n).astype(float), rng.integers(-1, 2, n)
-    return Outcomes(5.0, rng.random(n), exit_, cause, rng.uniform(0.5, 3, n), np.arange(n))
+    return FollowUp(
+        np.full(n, 5.0), rng.random(n), exit_, cause, rng.uniform(0.5, 3, n), np.arange(n)
+    )
 
 
 @pytest.mark.parametrize("measure", measures.MEASURES.values())
@@ -135,9 +138,11 @@ def test_intervals_cover_under_delayed_entry():
         risk, entry = rng.choice([0.1, 0.5], n), -rng.random(n)
         event, end = rng.exponential(-1 / np.log(1 - risk)), entry + rng.uniform(1, 3, n)
         cause = np.where(event <= end, 0, -1)
-        outcomes = Outcomes(1.0, entry, np.minimum(event, end), cause, np.ones(n), np.arange(n))
+        outcomes = FollowUp(
+            np.ones(n), entry, np.minimum(event, end), cause, np.ones(n), np.arange(n)
+        )
         rows = [
-            outcomes.summarise(m(risk, outcomes.had(0), outcomes.censoring.weights), 1.96)
+            tables.summary(outcomes, m(risk, outcomes.had(0), outcomes.censoring.weights), 0.95)
             for m in truth
         ]
         covered.append(
@@ -178,7 +183,7 @@ def test_what_cannot_be_estimated_says_why():
         .set_index(["landmark", "horizon", "measure"])
     )
     assert found.note[0].str.contains("Nobody is at risk").all()
-    assert found.note[1, 7].str.contains("past the last exit, at 6").all()
+    assert found.note[1, 7].str.contains("past the last exit, at 5 after the landmark").all()
     assert "two cases" in found.note[1, 2, "auc"]
     assert (found[NUMBERS].isna().any(axis=1) == (found.note != "")).all()
     # No case is no proof that the risk is zero.
@@ -212,7 +217,13 @@ def test_weights_and_clusters_count():
     for weighted, spelt_out in [({}, {"cluster": "person"}), ({"se": "model"}, {})]:
         first = model.fit(visits, subjects, weights="count", **weighted).accuracy(**when)
         second = model.fit(*copies, **spelt_out).accuracy(**when)
-        np.testing.assert_allclose(first[NUMBERS], second[NUMBERS], atol=2e-4)
+        # Over clusters, an interval is Student's.
+        same = NUMBERS[:2] if spelt_out else NUMBERS
+        np.testing.assert_allclose(first[same], second[same], atol=2e-4)
+        widening = stats.t.ppf(0.975, first.n - 1) / 1.96 if spelt_out else 1
+        np.testing.assert_allclose(
+            second.upper - second.lower, widening * (first.upper - first.lower), rtol=2e-3
+        )
 
 
 def test_under_a_reset_clock_times_count_from_entry():
@@ -253,10 +264,10 @@ def test_calibration_passes_the_true_model_and_exposes_a_wrong_one():
 def test_cross_validation_is_refitting_by_hand():
     model, (visits, subjects) = case("cohort").model, simulated("cohort", 600)
     # Nobody is censored in the window, so the scores are plain means.
-    subjects = subjects[(subjects.status > 0) | (subjects.exit > 20)].assign(site=subjects.id % 7)
+    subjects = subjects[(subjects.status > 0) | (subjects.exit > 20)].assign(site=subjects.id % 17)
     visits, fixed = visits[visits.id.isin(subjects.id)], {"1": {"w": 0.0}}
     fit = model.fit(visits, subjects, cluster="site", fixed=fixed)
-    fold = folds.deal(fit._fitted_cohort, 3, 1)
+    fold = folds.deal(fit.cohort, 3, 1)
     assert subjects.assign(fold=fold).groupby("site").fold.nunique().eq(1).all()
     risk = np.empty(len(subjects))
     for k in range(3):
@@ -273,7 +284,7 @@ def test_cross_validation_is_refitting_by_hand():
     )
     reordered = fit.cross_validate(visits[::-1], subjects[::-1], **when)
     np.testing.assert_allclose(reordered[NUMBERS], found[NUMBERS], atol=1e-6)
-    with pytest.raises(js.ModelError, match="8 folds cannot be made from 7 clusters"):
+    with pytest.raises(js.ModelError, match="18 folds cannot be made from 17 clusters"):
         fit.cross_validate(**when | {"folds": 8})
 
 

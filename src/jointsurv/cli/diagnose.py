@@ -3,32 +3,25 @@
 from argparse import Namespace
 from typing import Any
 
-from jointsurv.cli import inputs, outputs
+from jointsurv.cli import outputs
 from jointsurv.cli.failures import NOT_CONVERGED
 from jointsurv.cli.menus import Choice, Menu
 
 _CHOICES = [
-    Choice("flags", "warnings in plain words"),
+    Choice("flags", "warnings in plain words", needs_data=False),
+    Choice("entry_check", "the maximum beside the guarded estimates", needs_data=False),
     Choice("at_risk", "the number at risk over time", ("times",)),
     Choice("entry_survival", "each subject's fitted survival to entry"),
     Choice("selection", "source, entrant and posterior random effects", ("groups",)),
     Choice("extrapolation", "the hazard before the earliest entry", ("before",)),
     Choice("origin_sensitivity", "refits from other origins", ("origins",)),
-    Choice("baseline_hazards", "baselines with bands; needs no data", ("times", "level")),
+    Choice("baseline_hazards", "with bands", ("times", "level", "typical"), needs_data=False),
     Choice("marker_residuals", "each measurement against its trajectory"),
     Choice("martingale_residuals", "events less their expected number"),
     Choice("cox_snell_residuals", "unit exponential if the model is right"),
     Choice("incidence_check", "fitted and Aalen-Johansen incidence", ("times", "start", "level")),
 ]
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "times": {"nargs": "+", "metavar": "T", "help": "on the model's clock"},
-    "start": {"metavar": "T", "help": "when incidence is counted from"},
-    "level": {"metavar": "P", "help": "of the bands (default 0.95)"},
-    "groups": {"type": int, "metavar": "N", "help": "groups by time of entry (default 1)"},
-    "before": {"metavar": "T", "help": "in place of the earliest entry"},
-    "origins": {"nargs": "+", "metavar": "T", "help": "the origins to refit from"},
-}
-_MENU = Menu({choice.method.replace("_", "-"): choice for choice in _CHOICES}, _OPTIONS)
+_MENU = Menu({choice.method.replace("_", "-"): choice for choice in _CHOICES})
 
 
 def add_to(subparsers: Any) -> None:
@@ -37,10 +30,8 @@ def add_to(subparsers: Any) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    method, given = _MENU.chosen(arguments)
-    if method == "baseline_hazards":
-        fit = inputs.load_fit(arguments)
-    else:
-        fit, given["visits"], given["subjects"] = inputs.load_with_data(arguments)
+    fit, method, given = _MENU.loaded(arguments)
+    if method == "baseline_hazards" and not arguments.typical:
+        given |= {"visits": None, "subjects": None}
     outputs.write_table(getattr(fit, method)(**given), arguments.output)
     return 0 if fit.converged else NOT_CONVERGED

@@ -48,15 +48,16 @@ def _as_json(fit: Fit) -> str:
         "params": nested(fit.params),
         "std_errors": nested(fit.std_errors),
         "estimator": fit.estimator,
-        "entry_check": verdict(fit._estimate),
+        "entry_check": verdict(fit.estimate),
         "loglik": fit.loglik,
         "converged": fit.converged,
         "failure": fit.failure,
         "boundary": fit.boundary,
+        "flags": fit.flags().to_dict("records"),
         "n_subjects": fit.n_subjects,
         "dropped": fit.counts.dropped,
     }
-    if fit._estimate.entry_check:
+    if fit.estimate.entry_check:
         found["maximum"] = nested(fit.entry_check().likelihood)
     # JSON has no NaN or infinity, which a fit that did not converge may hold.
     return json.dumps(json.loads(json.dumps(found), parse_constant=lambda _: None), indent=2)

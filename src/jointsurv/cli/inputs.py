@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jointsurv.cli.paths import Input
@@ -96,28 +95,37 @@ def add_drop_flag(parser: Any, purpose: str) -> None:
     )
 
 
-def add_stored_fit(parser: ArgumentParser) -> None:
+def add_stored_fit(parser: ArgumentParser, nargs: Any = None) -> None:
     """The positional FIT, --threads, and the data flags, for `load_fit` and `load_with_data`."""
-    parser.add_argument("fit", type=Input, metavar="FIT", help="a file from jointsurv fit --save")
+    parser.add_argument(
+        "fit", type=Input, nargs=nargs, metavar="FIT", help="a file from jointsurv fit --save"
+    )
     add_threads_flag(parser)
     add_drop_flag(parser, "where outcomes are read, also leave out")
     add_data_flags(parser)
 
 
-def load_fit(arguments: Namespace) -> Fit:
+def load_fit(arguments: Namespace, path: str | None = None) -> Fit:
     """The stored fit, set to use --threads and --drop."""
     from jointsurv.model import load
 
-    fit = load(arguments.fit)
+    fit = load(path or arguments.fit)
     fit.threads = arguments.threads
-    fit._reading = replace(fit._reading, drop=[*fit._reading.drop, *(arguments.drop or ())])
-    return fit
+    return fit.dropping(*arguments.drop or ())
+
+
+def data_for(
+    arguments: Namespace, fits: Sequence[Fit], columns: Iterable[str | None] = ()
+) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
+    """(visits, subjects), with the columns that the fits read and any further ones."""
+    wanted = [name for fit in fits for name in (*fit.model.columns, fit.reading.weights)]
+    labels = [name for fit in fits for name in (fit.model.id_column, fit.reading.cluster)]
+    return read_tables(arguments, fits[0].model, [*wanted, *columns], labels)
 
 
 def load_with_data(
     arguments: Namespace, columns: Iterable[str | None] = ()
 ) -> tuple[Fit, pd.DataFrame | None, pd.DataFrame | None]:
-    """(fit, visits, subjects), with the columns that the fit reads and any further ones."""
+    """(fit, visits, subjects)."""
     fit = load_fit(arguments)
-    reading = fit._reading
-    return fit, *read_tables(arguments, fit.model, [reading.weights, *columns], [reading.cluster])
+    return fit, *data_for(arguments, [fit], columns)

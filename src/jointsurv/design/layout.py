@@ -56,6 +56,10 @@ class MarkerModel:
     trajectory: Predictor
     predictor: Predictor  # The trajectory and any offsets.
 
+    def own_values(self, parameters: Floats) -> Floats:
+        """Its family's own parameters, on the natural scale."""
+        return self.own_block.to_natural(parameters[self.own])
+
     def measurements(self, cohort: Cohort) -> Measurements:
         points, visits = Points.of_visits(cohort, self.name), cohort.visits
         values = observed = visits.measured[self.name][points.visits]

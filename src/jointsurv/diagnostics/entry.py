@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats, group_sums
+from jointsurv.arrays import Floats, group_sums, quantile_groups
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.shards import Shards
 from jointsurv.design.cuts import Cuts
 from jointsurv.diagnostics.exposure import cumulative_hazards, cut_nodes
-from jointsurv.diagnostics.residuals import by_subject
+from jointsurv.diagnostics.residuals import by_subject, variances_of_sums
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.likelihood.integrand import Integrand
 from jointsurv.prediction.posterior import (
@@ -17,7 +18,6 @@ from jointsurv.prediction.posterior import (
     random_effects,
     require_finite,
 )
-from jointsurv.validation.censoring import quantile_groups
 
 DISTRIBUTIONS = ("source", "entrants", "posterior")
 
@@ -27,10 +27,10 @@ def survival(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
     logs = by_shard(cohort, lambda shard: factors(estimate, shard, "entry").log_integral)
     chances = np.where(cohort.entry > cohort.origin, np.exp(np.minimum(logs, 0)), 1.0)
     columns = {"entry": cohort.entry + cohort.shift, "survival": chances}
-    return by_subject(cohort, np.arange(len(cohort)), columns)
+    return by_subject(estimate, cohort, np.arange(len(cohort)), columns)
 
 
-def _source(estimate: Estimate) -> tuple[Floats, Floats]:
+def source_moments(estimate: Estimate) -> tuple[Floats, Floats]:
     """The random effects' means and variances in the source population."""
     matrices = estimate.layout.random_matrices(estimate.parameters)
     chances = estimate.layout.class_probabilities(estimate.parameters)
@@ -45,7 +45,8 @@ def selection(estimate: Estimate, cohort: Cohort, *groups: int) -> list[pd.DataF
 
 
 def _mixtures(estimate: Estimate, cohort: Cohort, own: list[Floats], groups: int) -> pd.DataFrame:
-    names, weights = estimate.layout.random_names, cohort.case_weights
+    names = estimate.layout.random_names
+    weights = cohort.case_weights
     entry = cohort.entry + cohort.shift
     group = quantile_groups(entry, weights, groups)
     sizes = np.bincount(group)
@@ -54,18 +55,23 @@ def _mixtures(estimate: Estimate, cohort: Cohort, own: list[Floats], groups: int
         sums = [group_sums(group, weights * column, len(sizes)) for column in columns.T]
         return np.asarray(np.array(sums) / np.bincount(group, weights))
 
-    source_mean, source_variance = (np.outer(v, np.ones(len(sizes))) for v in _source(estimate))
-    means, variances = [source_mean], [source_variance]
+    source_mean, source_variance = (
+        np.outer(v, np.ones(len(sizes))) for v in source_moments(estimate)
+    )
+    means = [source_mean]
+    variances = [source_variance]
     for found in own:
-        own_mean, own_sd = found[:, : len(names)], found[:, len(names) : 2 * len(names)]
+        own_mean, own_sd = np.hsplit(found[:, : 2 * len(names)], 2)
         means.append(averaged(own_mean))
         variances.append(averaged((own_mean - means[-1].T[group]) ** 2 + own_sd**2))
-    mean, sd = np.stack(means, axis=-1), np.sqrt(np.stack(variances, axis=-1))
+    mean = np.stack(means, axis=-1)
+    sd = np.sqrt(np.stack(variances, axis=-1))
     # Under the model each subject's posterior mean is a draw about their entrant mean.
-    squares = (own[1] - own[0])[:, : len(names)] ** 2
-    squares *= 1 if estimate.se == "model" else weights[:, None]
+    gaps = (own[1] - own[0])[:, : len(names)]
+    units = by_subject(estimate, cohort, np.arange(len(cohort)), {})
+    sums = np.array([variances_of_sums(units, gap, group) for gap in gaps.T])
     error = np.zeros_like(mean)
-    error[..., -1] = np.sqrt(averaged(squares) / np.bincount(group, weights))
+    error[..., -1] = np.sqrt(sums) / np.bincount(group, weights)
     # An effect with no variance cannot be selected.
     unit = np.where(sd[..., :1] > 0, sd[..., :1], np.inf)
     effect, place, kind = np.indices(mean.shape).reshape(3, -1)
@@ -83,25 +89,29 @@ def _mixtures(estimate: Estimate, cohort: Cohort, own: list[Floats], groups: int
     )
 
 
-def extrapolation(estimate: Estimate, cohort: Cohort, before: float | None) -> pd.DataFrame:
+def _hazards_to_entry(shard: Cohort, estimate: Estimate, elapsed: float) -> tuple[float, Floats]:
+    """The shard's weight, and its weighted sums after a time and before it, by cause."""
+    integrand = Integrand(estimate.layout, shard)
+    origins = np.full(len(shard), shard.origin)
+    rule = accuracy_of(estimate).rule
+    nodes = cut_nodes(integrand, rule, origins, shard.entry, Cuts.at([elapsed]))
+    early = nodes.points.elapsed < elapsed
+    found = cumulative_hazards(estimate, integrand.given_survival(nodes), nodes, early)
+    weights = shard.case_weights
+    return weights.sum(), np.tensordot(weights, require_finite(shard, found), 1)
+
+
+def extrapolation(estimate: Estimate, shards: Shards[Cohort], before: float | None) -> pd.DataFrame:
     """Entrants' mean cumulative hazard up to entry, and the part of it that precedes `before`."""
-    elapsed = estimate.layout.encoding.first_entry if before is None else before - cohort.origin
-
-    def of_shard(shard: Cohort) -> Floats:
-        integrand = Integrand(estimate.layout, shard)
-        origins = np.full(len(shard), shard.origin)
-        rule = accuracy_of(estimate).rule
-        nodes = cut_nodes(integrand, rule, origins, shard.entry, Cuts.at([elapsed]))
-        early = nodes.points.elapsed < elapsed
-        return cumulative_hazards(estimate, integrand.given_survival(nodes), nodes, early)
-
-    found = require_finite(cohort, by_shard(cohort, of_shard))
-    seen, unseen = np.average(found, axis=0, weights=cohort.case_weights)
+    origin = estimate.layout.spec.clock_origin
+    elapsed = estimate.layout.encoding.first_entry if before is None else before - origin
+    weights, sums = zip(*shards.map(_hazards_to_entry, estimate, elapsed), strict=True)
+    seen, unseen = np.sum(sums, axis=0) / sum(weights)
     total = seen + unseen
     return pd.DataFrame(
         {
             "cause": [cause.label for cause in estimate.layout.causes],
-            "before": cohort.origin + elapsed,
+            "before": origin + elapsed,
             "hazard_to_entry": total,
             "extrapolated": unseen,
             "share": np.divide(unseen, total, out=np.zeros_like(total), where=total > 0),

@@ -44,7 +44,8 @@ def knowing_markers(cohort: Cohort, known: Mask) -> Cohort:
 def cumulative_hazards(estimate: Estimate, integral: Integral, nodes: Nodes, side: Mask) -> Floats:
     """Posterior means, summed over the nodes outside `side` and inside: subjects by 2 by causes."""
     posterior = integral.posterior(estimate.parameters, accuracy_of(estimate), ["row_means"])
-    count, cell = len(posterior.log_integral), 2 * nodes.points.subject + side
+    count = len(posterior.log_integral)
+    cell = 2 * nodes.points.subject + side
     total = np.zeros((count, 2, len(estimate.layout.causes)))
     for share, result in zip(posterior.shares, posterior.results, strict=True):
         assert result.row_means is not None

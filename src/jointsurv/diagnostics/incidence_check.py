@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from jointsurv.arrays import Floats, group_sums
+from jointsurv.arrays import Floats, even_times, group_sums
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import split
 from jointsurv.design.cuts import Cuts
@@ -34,7 +34,8 @@ def _exposure(shard: Cohort, estimate: Estimate, edges: Floats) -> Floats:
     """The time at risk, and then each cause's expected events, by cells."""
     shard = knowing_markers(shard, np.zeros(len(shard.visits.time), dtype=bool))
     integrand = Integrand(estimate.layout, shard, forecast=True)
-    accuracy, elapsed = accuracy_of(estimate, _TOLERANCE), edges - shard.origin
+    accuracy = accuracy_of(estimate, _TOLERANCE)
+    elapsed = edges - shard.origin
     lower = np.maximum(shard.entry, edges[0])
     future = cut_nodes(
         integrand,
@@ -74,7 +75,7 @@ def fitted_incidence(estimate: Estimate, cohort: Cohort, start: float, times: Fl
     exposure, *expected = np.sum(split(cohort).map(_exposure, estimate, edges), axis=0)
     rates = np.divide(expected, exposure, out=np.zeros_like(expected), where=exposure > 0)
     # Neither curve moves while no one is at risk.
-    changes, sizes = risk_sets.stretches(cohort)
+    changes, sizes = risk_sets.stretches(cohort.entry, cohort.exit)
     watched = np.interp(edges, changes, np.append(0, np.cumsum(np.diff(changes) * (sizes > 0))))
     hazards = rates * np.diff(watched)
     total = hazards.sum(axis=0)
@@ -84,15 +85,16 @@ def fitted_incidence(estimate: Estimate, cohort: Cohort, start: float, times: Fl
 
 
 def _window(cohort: Cohort, start: float | None, times: Floats | None) -> tuple[float, Floats]:
-    filled, emptied = risk_sets.well_filled(cohort)
-    first, last = float(cohort.entry.min()), float(cohort.exit.max())
+    filled, emptied = risk_sets.well_filled(cohort.entry, cohort.exit, len(cohort))
+    first = float(cohort.entry.min())
+    last = float(cohort.exit.max())
     start = filled if start is None else float(start)
     if not first <= start < last:
         raise ModelError(
             f"start must lie between the earliest entry, {first:.12g}, and the last exit, {last:g}."
         )
     if times is None:
-        return start, risk_sets.even_times(start, emptied if emptied > start else last, _CELLS)
+        return start, even_times(start, emptied if emptied > start else last, _CELLS)
     if times[0] <= start or times[-1] > last:
         raise ModelError(
             f"times must be after the start, {start:g} (see start=), and no later than the last "
@@ -101,7 +103,7 @@ def _window(cohort: Cohort, start: float | None, times: Floats | None) -> tuple[
     return start, times
 
 
-def incidence_check(
+def fitted_and_observed(
     estimate: Estimate, cohort: Cohort, start: float | None, times: Floats | None, z: float
 ) -> pd.DataFrame:
     """Intervals are symmetric on the logit scale."""

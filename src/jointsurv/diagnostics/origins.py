@@ -14,8 +14,8 @@ from jointsurv.data.shards import split
 from jointsurv.design.layout import Layout
 from jointsurv.design.learning import learn
 from jointsurv.errors import ConvergenceWarning, ModelError
-from jointsurv.estimation import fitting
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.estimation.refit import refit
 
 
 def _refit(estimate: Estimate, cohort: Cohort, reading: DataOptions, origin: float) -> Estimate:
@@ -23,14 +23,10 @@ def _refit(estimate: Estimate, cohort: Cohort, reading: DataOptions, origin: flo
     spec = replace(estimate.layout.spec, origin=origin)
     shards = split(replace(cohort, origin=origin))
     census = take_census(spec, shards, reading)
-    names = estimate.layout.parameters.names
-    options = fitting.FitOptions(
-        se=estimate.se,
-        weights=estimate.weights,
-        fixed={names[place]: value for place, value in estimate.held.items()},
-    )
+    if origin == cohort.origin and census == estimate.census:
+        return estimate
     layout = Layout(spec, learn(spec, shards, list(census.events)))
-    return fitting.estimate(layout, shards, census, options)
+    return refit(estimate, shards, layout=layout, census=census, warm=False)
 
 
 def _comparable(estimate: Estimate) -> pd.DataFrame:
@@ -66,17 +62,18 @@ def sensitivity(
     estimate: Estimate, cohort: Cohort, reading: DataOptions, origins: Floats | None
 ) -> pd.DataFrame:
     """A refit that does not converge has no numbers, and gives a warning."""
-    fitted, tables = _comparable(estimate), []
+    fitted = _comparable(estimate)
+    tables = []
     for origin in _checked(estimate, cohort, origins).tolist():
-        refit = _refit(estimate, cohort, reading, origin)
-        table = _comparable(refit)
+        other = _refit(estimate, cohort, reading, origin)
+        table = _comparable(other)
         moved = (table.estimate - fitted.estimate) / fitted.std_error
-        table = table.assign(shift=moved.mask(fitted.std_error == 0, 0.0), loglik=refit.loglik)
-        if refit.failure:
-            message = f"The fit from the origin {origin:g} did not converge. {refit.failure}"
+        table = table.assign(shift=moved.mask(fitted.std_error == 0, 0.0), loglik=other.loglik)
+        if other.failure:
+            message = f"The fit from the origin {origin:g} did not converge. {other.failure}"
             warnings.warn(message, ConvergenceWarning, 3)
             table *= np.nan
-        table = table.reset_index().assign(converged=refit.failure is None)
+        table = table.reset_index().assign(converged=other.failure is None)
         table.insert(0, "origin", origin)
         tables.append(table)
     return pd.concat(tables, ignore_index=True)

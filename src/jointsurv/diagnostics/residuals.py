@@ -1,11 +1,12 @@
 """Residuals whose distribution under the model does not depend on when subjects entered."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats, Ints, batches
+from jointsurv.arrays import Floats, Ints, batches, group_sums
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.shards import split
 from jointsurv.design.layout import MarkerModel
@@ -25,12 +26,43 @@ from jointsurv.prediction.posterior import (
 
 # With more measurements than this, a subject's posterior is narrow, and its shape hardly matters.
 _MOST_SHAPES = 32
+# Among a table's attrs: whether a weight counts identical subjects, and is not a sampling weight.
+REPEATS = "weights_are_repeats"
 
 
-def by_subject(cohort: Cohort, subject: Ints, columns: dict[str, Any]) -> pd.DataFrame:
-    """A table whose rows belong to these subjects, with their ids and any weights."""
-    weights = {} if cohort.weights is None else {"weight": cohort.weights[subject]}
-    return pd.DataFrame({"id": cohort.ids[subject]} | columns | weights)
+def by_subject(
+    estimate: Estimate, cohort: Cohort, subject: Ints, columns: dict[str, Any]
+) -> pd.DataFrame:
+    """A table whose rows belong to these subjects, with their ids and any weights and clusters."""
+    design = {"weight": cohort.weights, "cluster": cohort.clusters}
+    given = {name: values[subject] for name, values in design.items() if values is not None}
+    table = pd.DataFrame({"id": cohort.ids[subject]} | columns | given)
+    table.attrs[REPEATS] = estimate.se == "model"
+    return table
+
+
+def weights_of(table: pd.DataFrame) -> tuple[Floats, Floats]:
+    """The rows' weights in a sum, and in its variance."""
+    weights = np.asarray(table.get("weight", np.ones(len(table))), dtype=float)
+    return weights, weights if table.attrs.get(REPEATS) else weights**2
+
+
+def variances_of_sums(table: pd.DataFrame, centred: Floats, group: Ints) -> Floats:
+    """Of each group's weighted sum, with clusters or else subjects as the independent units."""
+    count = group.max() + 1
+    unit = table["cluster" if "cluster" in table else "id"].factorize()[0]
+    cell, cells = pd.factorize(unit * count + group)
+    sums = group_sums(cell, np.sqrt(weights_of(table)[1]) * centred, len(cells))
+    return group_sums(cells % count, sums**2, count)
+
+
+def expected_events(estimate: Estimate, shard: Cohort) -> Floats:
+    """The posterior mean of each cause's hazard over (entry, exit]: subjects by causes."""
+    integrand = Integrand(estimate.layout, shard)
+    nodes = survived(integrand, accuracy_of(estimate).rule, shard.exit)
+    followed = nodes.points.elapsed > (shard.entry - shard.origin)[nodes.points.subject]
+    found = cumulative_hazards(estimate, integrand.given_all(nodes), nodes, followed)
+    return require_finite(shard, found[:, 1])
 
 
 def martingale(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
@@ -38,19 +70,12 @@ def martingale(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
 
     So has that difference's posterior mean.
     """
-
-    def of_shard(shard: Cohort) -> Floats:
-        integrand = Integrand(estimate.layout, shard)
-        nodes = survived(integrand, accuracy_of(estimate).rule, shard.exit)
-        followed = nodes.points.elapsed > (shard.entry - shard.origin)[nodes.points.subject]
-        return cumulative_hazards(estimate, integrand.given_all(nodes), nodes, followed)[:, 1]
-
     causes = pd.Index([cause.label for cause in estimate.layout.causes])
-    expected = require_finite(cohort, by_shard(cohort, of_shard)).ravel()
+    expected = by_shard(cohort, partial(expected_events, estimate)).ravel()
     event = np.column_stack([cohort.had(cause) for cause in causes]).ravel().astype(np.int64)
     subject, cause = np.divmod(np.arange(len(event)), len(causes))
     columns = {"cause": causes[cause], "event": event, "expected": expected}
-    return by_subject(cohort, subject, columns | {"residual": event - expected})
+    return by_subject(estimate, cohort, subject, columns | {"residual": event - expected})
 
 
 def cox_snell(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
@@ -61,7 +86,8 @@ def cox_snell(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
 
     def of_shard(shard: Cohort) -> Floats:
         known = knowing_markers(shard, shard.visits.time <= shard.entry[shard.visits.subject])
-        integrand, accuracy = Integrand(estimate.layout, known), accuracy_of(estimate)
+        integrand = Integrand(estimate.layout, known)
+        accuracy = accuracy_of(estimate)
         to_entry, to_exit = (
             integrand.given_all(survived(integrand, accuracy.rule, until))
             .posterior(estimate.parameters, accuracy)
@@ -70,20 +96,21 @@ def cox_snell(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
         )
         return np.maximum(to_entry - to_exit, 0)
 
-    residual, event = require_finite(cohort, by_shard(cohort, of_shard)), cohort.cause != CENSORED
+    residual = require_finite(cohort, by_shard(cohort, of_shard))
+    event = cohort.cause != CENSORED
     columns = {
         "residual": residual,
         "event": event.astype(np.int64),
         "cumulative_hazard": nelson_aalen(residual, event, cohort.case_weights),
     }
-    return by_subject(cohort, np.arange(len(cohort)), columns)
+    return by_subject(estimate, cohort, np.arange(len(cohort)), columns)
 
 
 def _of_marker(
     estimate: Estimate, shard: Cohort, given: Factors, marker: MarkerModel
 ) -> dict[str, Any]:
     family = marker.family
-    own = marker.own_block.to_natural(estimate.parameters[marker.own])
+    own = marker.own_values(estimate.parameters)
     measured = marker.measurements(shard)
     points = measured.points
     y = measured.observed
@@ -108,7 +135,7 @@ def _of_marker(
     linear = family.is_linear & (side == 0)
     rows = np.flatnonzero(linear)
     at = points.of(rows)
-    centres, _ = class_moments(estimate.layout, estimate.parameters, given, marker.predictor, at)
+    centres, _ = class_moments(estimate, given, marker.predictor, at)
     found[:, rows] = averages(rows, centres.T, given.shares[:, at.subject].T)
     others = np.flatnonzero(~linear)
     for part in filter(len, batches(len(others), NODES_A_POINT)):
@@ -135,5 +162,6 @@ def markers(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
     marker = np.repeat(np.arange(len(parts)) % len(models), [len(part["time"]) for part in parts])
     order = np.argsort(np.concatenate([part["subject"] for part in parts]), kind="stable")
     columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-    subject, names = columns.pop("subject"), pd.Index([model.name for model in models])
-    return by_subject(cohort, subject, {"marker": names[marker[order]]} | columns)
+    subject = columns.pop("subject")
+    names = pd.Index([model.name for model in models])
+    return by_subject(estimate, cohort, subject, {"marker": names[marker[order]]} | columns)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats, Ints, Mask, group_sums
+from jointsurv.arrays import Floats, Ints, Mask, even_times, group_sums
 from jointsurv.data.cohort import CENSORED, Cohort
 
 
@@ -41,16 +41,16 @@ def flow(cohort: Cohort, times: Floats | None) -> pd.DataFrame:
     )
 
 
-def stretches(cohort: Cohort) -> tuple[Floats, Floats]:
+def stretches(entry: Floats, exit: Floats) -> tuple[Floats, Floats]:
     """The times at which the risk set changes, and its size between each and the next."""
-    changes = np.unique(np.append(cohort.entry, cohort.exit))
-    return changes, at_risk(changes[1:], cohort.entry, cohort.exit)
+    changes = np.unique(np.append(entry, exit))
+    return changes, at_risk(changes[1:], entry, exit)
 
 
-def well_filled(cohort: Cohort) -> tuple[float, float]:
+def well_filled(entry: Floats, exit: Floats, subjects: int) -> tuple[float, float]:
     """The first and last times with enough at risk that no one event sways an estimate."""
-    changes, sizes = stretches(cohort)
-    enough = np.flatnonzero(sizes >= min(max(10, np.sqrt(len(cohort))), sizes.max()))
+    changes, sizes = stretches(entry, exit)
+    enough = np.flatnonzero(sizes >= min(max(10, np.sqrt(subjects)), sizes.max()))
     return float(changes[enough[0]]), float(changes[enough[-1] + 1])
 
 
@@ -74,7 +74,8 @@ def aalen_johansen(
     The error is the infinitesimal jackknife's, which holds with sampling weights and clusters.
     With `repeats`, a weight is instead a number of independent subjects.
     """
-    weights, event = cohort.case_weights, (cohort.cause != CENSORED) & (cohort.exit > start)
+    weights = cohort.case_weights
+    event = (cohort.cause != CENSORED) & (cohort.exit > start)
     steps = np.unique(cohort.exit[event])
     first, last, upto = (
         np.searchsorted(steps, v, side="right") for v in (cohort.entry, cohort.exit, times)
@@ -99,8 +100,10 @@ def aalen_johansen(
         incidence = _running(before * own)
         # A subject's influence on F(t) is a - F(t) b: each is a jump at an event, less a sum over
         # the steps at which they were at risk.
-        direct, indirect = before / size, incidence[1:] * per_survivor
-        sum_a, sum_b = _running(direct * own + indirect * hazard), _running(per_survivor * hazard)
+        direct = before / size
+        indirect = incidence[1:] * per_survivor
+        sum_a = _running(direct * own + indirect * hazard)
+        sum_b = _running(per_survivor * hazard)
         jump_a = had * np.append(0, direct)[last] + event * np.append(0, indirect)[last]
         jump_b = event * np.append(0, per_survivor)[last]
         a_in, b_in = sum_a[first], sum_b[first]
@@ -112,8 +115,3 @@ def aalen_johansen(
             influence = influence if cluster is None else np.bincount(cluster, influence)
             errors[row, k] = np.sqrt(np.sum(influence**2))
     return np.minimum(risks, 1), errors
-
-
-def even_times(first: float, last: float, count: int) -> Floats:
-    """Evenly spaced times that end at `last`. None is `first`, when no one is yet at risk."""
-    return np.linspace(first, last, count + 1)[1:]

@@ -54,6 +54,14 @@ class EntryCheck:
 
 
 @dataclass(frozen=True)
+class Flag:
+    """Something that leaves a fit weakly supported."""
+
+    name: str
+    message: str
+
+
+@dataclass(frozen=True)
 class Estimate:
     layout: Layout
     census: Census
@@ -74,6 +82,7 @@ class Estimate:
     estimator: str  # What `parameters` are: "likelihood" or "guarded".
     cluster_df: float | None  # Of the t distribution for intervals; None for the normal.
     entry_check: EntryCheck | None = None  # If both sets of estimates were found.
+    flags: tuple[Flag, ...] | None = None  # Found for a fit that is to be parted from its data.
 
     @cached_property
     def natural(self) -> Floats:

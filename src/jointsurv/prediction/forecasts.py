@@ -82,14 +82,11 @@ def _forecast(
 ) -> Floats:
     """Points by COLUMNS."""
     family = marker.family
-    own = marker.own_block.to_natural(estimate.parameters[marker.own])
+    own = marker.own_values(estimate.parameters)
     found = marginals(estimate, given, marker.trajectory, points)
     centre = (found.shares * found.centres).sum(axis=0)
     sd = np.sqrt((found.shares * (found.sds**2 + (found.centres - centre) ** 2)).sum(axis=0))
-    mean = centre
-    if not family.is_linear:
-        eta, masses = found.rule()
-        mean = (masses * family.moments(eta, own)[0]).sum(axis=1)
+    mean = found.mean(family, own)
     ends = {chance: found.quantile(chance) for chance in ((1 - level) / 2, (1 + level) / 2)}
     band = [family.moments(eta, own)[0] for eta in ends.values()]
     points.refuse(~np.isfinite(mean + band[1]), f"The forecast of '{marker.name}' overflows")

@@ -4,7 +4,7 @@ Later rows are removed before the data rules see them, so nothing in them can mo
 have it refused.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +15,11 @@ from jointsurv.arrays import Floats, Ints, Mask
 from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.columns import Columns
-from jointsurv.data.tables import Table, unknown_column
-from jointsurv.errors import DataError, ModelError, refusal
-from jointsurv.prediction.landmarks import Landmark, known_at
+from jointsurv.data.rounding import later
+from jointsurv.data.tables import Table, places_among, unknown_column
+from jointsurv.errors import DataError, ModelError, listing, refusal
+from jointsurv.prediction import landmarks
+from jointsurv.prediction.landmarks import Landmark
 from jointsurv.spec import expressions
 from jointsurv.spec.model import Specification
 
@@ -29,11 +31,11 @@ def model_columns(spec: Specification, table: Table, rows: Mask | None = None) -
     return pd.DataFrame(kept, copy=False)
 
 
-def no_visits(spec: Specification, subjects: Table) -> pd.DataFrame:
+def no_visits(spec: Specification, subjects: Table, needed: Collection[str] = ()) -> pd.DataFrame:
     """A visits table with no rows, and with the columns that only visits would need."""
     measured = [name for marker in spec.parsed_markers for name in marker.measurement_variables]
     covariates = [name for name in spec.marker_covariates if name not in subjects]
-    if absent := [name for name in spec.hazard_covariates if name not in subjects]:
+    if absent := [name for name in [*spec.hazard_covariates, *needed] if name not in subjects]:
         raise unknown_column(absent[0], subjects)
     return pd.DataFrame(
         dict.fromkeys([spec.id_column, spec.time, *measured, *covariates], np.empty(0))
@@ -44,12 +46,11 @@ class _Reader:
     """`people` is the subjects table, or else the one long table."""
 
     def __init__(self, spec: Specification, people: Table, landmark: Landmark) -> None:
-        self.spec, self.people = spec, Columns(people, spec, "subject")
+        self.spec = spec
+        self.people = Columns(people, spec, "subject")
         self.subject, ids = self.people.ids.factorize()
-        self.ids = pd.Index(ids)
+        self.ids = pd.Index(ids, name=spec.id_column)
         self.landmarks = self._by_subject(landmark)
-        if not np.isfinite(self.landmarks).all():
-            raise refusal("The landmark is missing", self.ids[~np.isfinite(self.landmarks)])
 
     @cached_property
     def _row(self) -> Ints:
@@ -66,34 +67,31 @@ class _Reader:
 
     def _by_subject(self, landmark: Landmark) -> Floats:
         if isinstance(landmark, str):
-            times = self._times(self.people, expressions.column(landmark), self.subject)
-            self.people.refuse(np.isnan(times), "The landmark is missing")
+            text = landmarks.as_expression(landmark, self.people.table)
+            times = self._times(self.people, text, self.subject)
             found = times[self._row]
-            problem = f"'{landmark}' differs between a subject's rows"
-            self.people.refuse(times != found[self.subject], problem)
+            differs = ~np.isclose(times, found[self.subject], 0, 0, equal_nan=True)
+            self.people.refuse(differs, f"'{landmark}' differs between a subject's rows")
             return found
         if isinstance(landmark, Mapping | pd.Series):
-            by_id = pd.Series(landmark).infer_objects()
-            if by_id.dtype.kind in "iuf" and by_id.index.is_unique:
-                return by_id.reindex(self.ids).to_numpy(float, na_value=np.nan)
-        elif (
-            np.shape(landmark) in ((), (len(self.ids),))
-            and np.asarray(landmark).dtype.kind in "iuf"
-        ):
-            return np.full(len(self.ids), landmark, dtype=float)
-        raise ModelError(
-            "landmark must be a number, one number for each id, or the name of a column, which "
-            "may hold dates."
-        )
+            return landmarks.by_id(landmark, self.ids)
+        fits = np.shape(landmark) in ((), (len(self.ids),))
+        if not fits or np.asarray(landmark).dtype.kind not in "iuf":
+            raise ModelError(landmarks.FORMS)
+        return np.full(len(self.ids), landmark, dtype=float)
+
+    def _later(self, times: Floats, marks: Floats) -> Mask:
+        return later(times, marks, self.spec.clock_origin)
 
     def _known_or_first(self, times: Floats) -> Mask:
         """A subject's first row stays even if late, as its covariates hold from the origin."""
         first = np.full(len(self.ids), np.inf)
         np.fmin.at(first, self.subject, times)
-        return np.asarray(~(times > np.maximum(self.landmarks, first)[self.subject]))
+        return ~self._later(times, np.maximum(self.landmarks, first)[self.subject])
 
     def subjects(self) -> pd.DataFrame:
-        entry, rows = self.spec.outcome.entry, None
+        entry = self.spec.outcome.entry
+        rows = None
         if entry and len(self.subject) > len(self.ids):
             rows = self._known_or_first(self._times(self.people, entry, self.subject))
         return model_columns(self.spec, self.people.table, rows)
@@ -104,21 +102,25 @@ class _Reader:
         times = self._times(self.people, expressions.column(self.spec.time), self.subject)
         rows = self._known_or_first(times)
         frame = model_columns(self.spec, self.people.table, rows)
-        late = (times > self.landmarks[self.subject])[rows]
+        late = self._later(times, self.landmarks[self.subject])[rows]
         responses = {marker.measurement_variables[0] for marker in self.spec.parsed_markers}
         return frame.assign(**{n: frame[n].mask(late) for n in responses if n in frame})
 
     def visits(self, table: Table) -> pd.DataFrame:
         """Those of the listed subjects, up to their landmarks."""
         visits = Columns(table, self.spec, "visit")
-        subject = self.ids.get_indexer(visits.ids)
+        subject = places_among(self.ids, visits.ids)
         rows = subject >= 0
-        if not rows.any() and not {self.ids.dtype.kind, visits.ids.dtype.kind} <= set("iuf"):
-            # The two tables may spell ids differently, which must not pass as having no visits.
-            visits.refuse(~rows, f"'{self.spec.id_column}' is not in the subjects table")
+        if not rows.any():
+            # The two tables may code ids differently, which must not pass as having no visits.
+            remedy = (
+                f"Its ids are {listing(self.ids)}. If these subjects have no visits, pass no "
+                "table of visits."
+            )
+            visits.refuse(~rows, f"'{self.spec.id_column}' is not in the subjects table", remedy)
         if self.spec.time in table:
             times = self._times(visits, expressions.column(self.spec.time), subject)
-            rows &= ~(times > self.landmarks[subject])
+            rows &= ~self._later(times, self.landmarks[subject])
         return model_columns(self.spec, table, rows)
 
 
@@ -133,22 +135,35 @@ def _require_columns(spec: Specification, visits: Table, subjects: Table) -> Non
                 raise unknown_column(name, visits)
 
 
+def _is_empty(table: Table) -> bool:
+    """A file has no rows here, too, if it has none of the columns that were asked of it."""
+    return not len(table) and (bool(table.columns) or not len(table.offered))
+
+
+def landmarks_in(spec: Specification, people: Any, landmark: Landmark) -> "pd.Series[float]":
+    """By id, on the user's clock."""
+    reader = _Reader(spec, Table(people, "subjects"), landmark)
+    return pd.Series(reader.landmarks, reader.ids)
+
+
 def history(spec: Specification, visits: Any, subjects: Any, landmark: Landmark) -> Cohort:
     """What is known of each subject at their landmark, which becomes their exit."""
     if visits is None and subjects is None:
         raise DataError("Pass a table of visits, one of subjects, or both.")
     people = Table(visits, "visits") if subjects is None else Table(subjects, "subjects")
     reader = _Reader(spec, people, landmark)
+    landmarks.require_known(reader.landmarks, reader.ids)
     if subjects is None:
         _require_columns(spec, people, people)
         cohort = assemble_histories(spec, reader.long_table(), None)
-    elif visits is None or not len(table := Table(visits, "visits")):
+    elif visits is None or _is_empty(table := Table(visits, "visits")):
         cohort = assemble_histories(spec, no_visits(spec, people), reader.subjects())
     else:
         _require_columns(spec, table, people)
         cohort = assemble_histories(spec, reader.visits(table), reader.subjects())
     times = pd.Series(reader.landmarks, reader.ids).reindex(cohort.ids).to_numpy() - cohort.shift
+    times = cohort.near(times, cohort.origin)
     if (early := times < cohort.origin).any():
         start = "entry" if spec.entry_handling == "reset" else "the origin"
         raise refusal(f"The landmark is before {start}", cohort.ids[early])
-    return known_at(cohort, times)
+    return cohort.until(times)

@@ -1,31 +1,59 @@
 """Landmarks and horizons, as users give them, checked and put on the formulas' clock."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.tables import places_among
 from jointsurv.errors import ModelError, refusal
+from jointsurv.spec import expressions, translation
 
-# A number, a column of the subjects table, or one number for each id.
+# A number, a column of the subjects table or an expression in them, or one number for each id.
 Landmark = float | str | Mapping[Any, float] | Any
-# Times this close, relative to their size, differ only by how they were computed or printed.
-ROUNDING = 1e-12
+FORMS = (
+    'landmark must be a number, one number for each id, an expression such as "entry + 2", or the '
+    "name of a column, which may hold dates."
+)
 
 
-def known_at(cohort: Cohort, landmark: Floats) -> Cohort:
-    """`Cohort.until`, but a first visit still gives its covariates, which hold from the origin."""
-    known, visits = cohort.until(landmark), cohort.visits
-    if not visits.covariates:
-        return known
-    subject = visits.subject
-    early, first = visits.time <= landmark[subject], np.diff(subject, prepend=-1) > 0
-    measured = {name: np.where(early, y, np.nan) for name, y in visits.measured.items()}
-    return replace(known, visits=replace(visits, measured=measured).where(early | first))
+def as_expression(landmark: str, columns: Any = ()) -> str:
+    """Text is a column's name, unless there is no such column and it does arithmetic."""
+    is_name = landmark in columns or set(landmark).isdisjoint("+-*/(")
+    return expressions.column(landmark) if is_name else translation.expression(landmark)
+
+
+def columns_in(landmark: str) -> list[str]:
+    """The columns that text may name, as a whole or in an expression."""
+    with suppress(ModelError):
+        return [landmark, *expressions.variables(as_expression(landmark))]
+    return [landmark]
+
+
+def by_id(landmark: "Mapping[Any, float] | pd.Series[Any]", ids: "pd.Index[Any]") -> Floats:
+    """Each id's landmark, or NaN."""
+    given = pd.Series(landmark).infer_objects()
+    if given.dtype.kind not in "iuf" or not given.index.is_unique:
+        raise ModelError(FORMS)
+    by_row = given.index.name is None and given.index.equals(pd.RangeIndex(len(given)))
+    if isinstance(landmark, pd.Series) and by_row and not given.index.equals(ids):
+        raise ModelError(
+            "The landmark's index counts rows, where ids are needed. Name the column instead, or "
+            f"take the Series from subjects.set_index({ids.name or 'id'!r})."
+        )
+    values = np.append(given.to_numpy(float, na_value=np.nan), np.nan)
+    return values[places_among(given.index, ids)]
+
+
+def require_known(landmarks: Floats, ids: "pd.Index[Any]") -> Floats:
+    if not np.isfinite(landmarks).all():
+        raise refusal("The landmark is missing", ids[~np.isfinite(landmarks)])
+    return landmarks
 
 
 def sorted_times(times: ArrayLike, name: str = "times") -> Floats:
@@ -33,26 +61,6 @@ def sorted_times(times: ArrayLike, name: str = "times") -> Floats:
     if not len(found) or found.dtype.kind not in "iuf" or not np.isfinite(found).all():
         raise ModelError(f"{name} must be one or more finite numbers.")
     return np.unique(found.astype(float))
-
-
-def pairs(
-    landmark: ArrayLike, horizon: ArrayLike | None, after: ArrayLike | None
-) -> dict[float, Floats]:
-    """Each of several common landmarks, with the horizons that follow it."""
-    starts = sorted_times(landmark, "landmark").tolist()
-    if horizon is None and after is not None:
-        if (lengths := sorted_times(after, "after"))[0] <= 0:
-            raise ModelError("after must be positive.")
-        return {start: start + lengths for start in starts}
-    if horizon is None or after is not None:
-        raise ModelError("Give either horizon=, on the model's clock, or after=, since a landmark.")
-    ends = sorted_times(horizon, "horizon")
-    if ends[0] <= starts[0] or ends[-1] <= starts[-1]:
-        raise ModelError(
-            "Each horizon must follow a landmark, and each landmark precede a horizon. For times "
-            "counted from each landmark, pass after= in place of horizon=."
-        )
-    return {start: ends[ends > start] for start in starts}
 
 
 def time_grid(known: Cohort, times: ArrayLike | None, after: ArrayLike | None) -> Floats:
@@ -68,7 +76,7 @@ def time_grid(known: Cohort, times: ArrayLike | None, after: ArrayLike | None) -
 def horizons(known: Cohort, grid: Floats) -> Floats:
     """The grid on the formulas' clock. None of it may be before a landmark."""
     found = grid - known.shift[:, None]
-    if (early := found[:, 0] < known.exit - ROUNDING * np.abs(grid[:, 0])).any():
+    if (early := known.near(found[:, 0], known.exit) < known.exit).any():
         remedy = "For times counted from each landmark, pass after= in place of times=."
         raise refusal(
             "A time to predict for is before the landmark", known.ids[early], remedy=remedy

@@ -21,6 +21,7 @@ from jointsurv.design.predictor import Predictor
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.likelihood.integrand import Integral, Integrand
 from jointsurv.prediction.posterior import Factors, accuracy_of, class_moments
+from jointsurv.spec.families import Family
 
 # Lengths here are in posterior standard deviations from the posterior mean.
 SPACING = 0.25
@@ -122,6 +123,10 @@ class Marginals:
     sds: Floats
     logs: Floats  # The log density of the standardised predictor, with a last axis for the grid.
 
+    @classmethod
+    def normal(cls, shares: Floats, centres: Floats, sds: Floats) -> "Marginals":
+        return cls(shares, centres, sds, -(_GRID[None, None] ** 2) / 2)
+
     def of(self, points: Ints) -> "Marginals":
         return Marginals(*(v[:, points] for v in (self.shares, self.centres, self.sds, self.logs)))
 
@@ -139,6 +144,11 @@ class Marginals:
         grid, masses = self._masses(halvings) if self.sds.any() else (np.zeros(1), np.ones(1))
         values = self.centres[..., None] + self.sds[..., None] * grid
         return np.hstack([*values]), np.hstack([*(self.shares[..., None] * masses)])
+
+    def mean(self, family: Family, own: Floats) -> Floats:
+        """Of a measurement."""
+        eta, masses = (self.centres.T, self.shares.T) if family.is_linear else self.rule()
+        return np.asarray((masses * family.moments(eta, own)[0]).sum(axis=1))
 
     @cached_property
     def _cdf(self) -> tuple[Floats, Floats]:
@@ -189,7 +199,7 @@ def marginals(
     """
     layout = estimate.layout
     columns = points.matrix([term.pieces for term in predictor]).T
-    centres, variances = class_moments(layout, estimate.parameters, found, predictor, points)
+    centres, variances = class_moments(estimate, found, predictor, points)
     sds = np.sqrt(variances)
     random = [
         t.effect != kernel.ONE and layout.effects[t.effect].random is not None for t in predictor

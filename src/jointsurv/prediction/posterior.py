@@ -9,7 +9,6 @@ import numpy as np
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import in_cohort_order, split
-from jointsurv.design.layout import Layout
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor
 from jointsurv.errors import refusal
@@ -99,12 +98,13 @@ def random_effects(estimate: Estimate, cohort: Cohort, given: Given) -> Floats:
 
 
 def class_moments(
-    layout: Layout, parameters: Floats, found: Factors, predictor: Predictor, points: Points
+    estimate: Estimate, found: Factors, predictor: Predictor, points: Points
 ) -> tuple[Floats, Floats]:
     """A predictor's posterior mean and variance within each class: classes by points."""
-    matrices = layout.effect_matrices(parameters)
-    one = np.broadcast_to(np.eye(1, layout.n_factors + 1), (len(matrices), 1, layout.n_factors + 1))
+    matrices = estimate.layout.effect_matrices(estimate.parameters)
+    one = np.broadcast_to(np.eye(1, matrices.shape[2]), (len(matrices), 1, matrices.shape[2]))
     matrices = np.concatenate([matrices, one], axis=1)[:, [term.effect for term in predictor]]
+    matrices *= np.append(estimate.parameters, 1)[[term.multiplier for term in predictor], None]
     loadings = points.matrix([term.pieces for term in predictor]).T @ matrices
     moments = found.moments[:, points.subject]
     mean = (loadings * moments[:, :, 0]).sum(axis=-1)

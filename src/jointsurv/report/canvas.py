@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, cast
 import pandas as pd
 
 from jointsurv.errors import optional
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.io.writers import printable
 from jointsurv.spec.model import Specification
 
 if TYPE_CHECKING:
@@ -25,10 +27,17 @@ def axes(ax: Axes | None, height: float = SIZE[1]) -> Axes:
     return ax
 
 
+def axes_for(estimate: Estimate, ax: Axes | None, height: float = SIZE[1]) -> Axes:
+    """`axes`, which say so if the estimates are guarded."""
+    ax = axes(ax, height)
+    if estimate.estimator == "guarded":
+        ax.set_title("Guarded estimates", loc="right", color=GREY, fontsize="small")
+    return ax
+
+
 def text(label: Any) -> str:
     """A label that matplotlib shows as it is written, and not as mathematics."""
-    shown = "".join(letter if letter.isprintable() else " " for letter in str(label))
-    return shown.replace("$", r"\$")
+    return printable(label).replace("$", r"\$")
 
 
 def cause_name(label: str) -> str:

@@ -6,28 +6,36 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.shards import split
 from jointsurv.diagnostics import entry, residuals, risk_sets
-from jointsurv.diagnostics.incidence_check import incidence_check
+from jointsurv.diagnostics.incidence_check import fitted_and_observed
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import critical_value
-from jointsurv.prediction.baseline_hazards import baseline_hazards
+from jointsurv.prediction import baselines, terms
 from jointsurv.report import checks, curves, forest, views
 from jointsurv.report.canvas import clock_name
 from jointsurv.report.page import Chapter, Figure
 from jointsurv.report.summary import Section
 
 
-def _hazards(estimate: Estimate, level: float) -> Chapter:
-    table, figures = baseline_hazards(estimate, None, critical_value(level)), []
-    if len(terms := forest.hazard_terms(estimate, level)):
-        caption = "Each is for one unit of its term, with the others held."
-        draw = partial(forest.forest, table=terms, level=level)
-        figures.append(Figure("Hazard ratios", caption, draw, max(forest.height(terms), 4)))
+def _hazards(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
+    figures = []
+    if len(ratios := terms.hazard_ratios(estimate, cohort, "sd", level)):
+        caption = (
+            "Each is with the other terms held: for an indicator, or else for one standard "
+            "deviation among the subjects at entry."
+        )
+        draw = partial(forest.forest, table=ratios, level=level)
+        figures.append(Figure("Hazard ratios", caption, draw, max(forest.height(ratios), 4)))
     caption = (
-        "The hazard where every covariate, marker and random effect is zero, with a pointwise "
-        f"{100 * level:g}% band."
+        "The hazard with every covariate and marker held at its mean among the subjects, with a "
+        f"pointwise {100 * level:g}% band."
     )
-    draw = partial(curves.baselines, table=table, clock=clock_name(estimate.layout.spec))
+    table = baselines.hazards(
+        estimate, None, critical_value(level, estimate.cluster_df), True, cohort
+    )
+    clock = clock_name(estimate.layout.spec)
+    draw = partial(curves.baselines, table=table, clock=clock, name="Hazard at typical values")
     return Chapter("Hazards", [*figures, Figure("Baseline hazards", caption, draw)])
 
 
@@ -73,13 +81,16 @@ def _entry(estimate: Estimate, cohort: Cohort, at_risk: Figure) -> Chapter:
         chapter.figures.append(Figure("Selection at entry", caption, draw))
         chapter.tables.append(_selection_table(overall))
     if estimate.layout.encoding.first_entry > 0:
-        chapter.tables.append(_extrapolation_table(entry.extrapolation(estimate, cohort, None)))
+        chapter.tables.append(
+            _extrapolation_table(entry.extrapolation(estimate, split(cohort), None))
+        )
     return chapter
 
 
 def _checks(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
     spec = estimate.layout.spec
-    incidence = incidence_check(estimate, cohort, None, None, critical_value(level))
+    z = critical_value(level, estimate.cluster_df)
+    incidence = fitted_and_observed(estimate, cohort, None, None, z)
     figures = [
         Figure(
             "Cumulative incidence",
@@ -119,4 +130,4 @@ def chapters(estimate: Estimate, cohort: Cohort, level: float) -> list[Chapter]:
         return [follow_up]
     delayed = np.any(cohort.entry > cohort.origin)
     middle = _entry(estimate, cohort, follow_up.figures[0]) if delayed else follow_up
-    return [_hazards(estimate, level), middle, _checks(estimate, cohort, level)]
+    return [_hazards(estimate, cohort, level), middle, _checks(estimate, cohort, level)]

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats, Ints, group_sums
+from jointsurv.arrays import Floats, Ints, group_sums, quantile_groups
+from jointsurv.diagnostics.residuals import variances_of_sums, weights_of
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
 from jointsurv.report.canvas import GREY, cause_name, guide, headroom, labelled, text
 from jointsurv.report.views import MOST_LEVELS
 from jointsurv.spec.model import label
-from jointsurv.validation.censoring import quantile_groups
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,37 +22,37 @@ _MOST_POINTS = 800
 _GROUPS = 10
 
 
-def sample(count: int, most: int) -> Ints:
+def _sample(count: int, most: int) -> Ints:
     """The same few rows each time."""
     return np.random.default_rng(0).choice(count, min(count, most), replace=False)
 
 
 def _cloud(ax: Axes, x: Any, y: Any, noun: str) -> None:
-    rows = sample(len(x), _MOST_POINTS)
+    rows = _sample(len(x), _MOST_POINTS)
     name = noun.capitalize() if len(rows) == len(x) else f"{len(rows):,} of {len(x):,} {noun}"
     ax.plot(*(np.asarray(v)[rows] for v in (x, y)), ".", color="C0", alpha=0.3, ms=4, label=name)
 
 
-def _weights(table: pd.DataFrame) -> Floats:
-    return np.asarray(table.get("weight", np.ones(len(table))), dtype=float)
+def _group_means(table: pd.DataFrame, values: Any, group: Ints) -> Floats:
+    weights = weights_of(table)[0]
+    return np.bincount(group, weights * np.asarray(values)) / np.bincount(group, weights)
 
 
-def _group_means(table: pd.DataFrame, column: str, group: Ints) -> Floats:
-    weights = _weights(table)
-    return np.bincount(group, weights * table[column].to_numpy()) / np.bincount(group, weights)
-
-
-def _reach(table: pd.DataFrame, group: Ints, variances: Floats) -> Floats:
-    """Half the 95% interval of each group's mean, given the variance of its weighted sum."""
-    return critical_value(0.95) * np.sqrt(variances) / np.bincount(group, _weights(table))
+def _means_with_reach(
+    table: pd.DataFrame, column: str, group: Ints, least: Floats | float = 0
+) -> tuple[Floats, Floats]:
+    """Each group's mean, and half its 95% interval. `least` bounds the variance of its sum."""
+    means = _group_means(table, table[column], group)
+    variances = variances_of_sums(table, table[column].to_numpy() - means[group], group)
+    errors = np.sqrt(np.maximum(variances, least)) / np.bincount(group, weights_of(table)[0])
+    return means, critical_value(0.95) * errors
 
 
 def _grouped(ax: Axes, table: pd.DataFrame, against: pd.Series[Any]) -> tuple[Ints, Floats]:
     """Each row's group, and each group's place: levels of a factor, or else tenths."""
     if against.dtype.kind in "iuf" and against.nunique() > _GROUPS:
-        weights = _weights(table)
-        group = quantile_groups(against.to_numpy(), weights, _GROUPS)
-        return group, np.bincount(group, weights * against) / np.bincount(group, weights)
+        group = quantile_groups(against.to_numpy(), weights_of(table)[0], _GROUPS)
+        return group, _group_means(table, against, group)
     group, levels = against.factorize(sort=True)
     if levels.dtype.kind in "iuf" and len(levels) > 2:
         return group, np.asarray(levels, dtype=float)
@@ -70,13 +70,7 @@ def marker_residuals(ax: Axes, table: pd.DataFrame, clock: str) -> Axes:
     ax.axhline(0, color=GREY, linewidth=0.8)
     _cloud(ax, table.time, table.pearson, "measurements")
     group, places = _grouped(ax, table, table.time)
-    means = _group_means(table, "pearson", group)
-    # A subject's residuals are correlated, so subjects are the independent units.
-    cell, cells = pd.factorize(table.id.factorize()[0] * len(means) + group)
-    sums = np.bincount(cell, _weights(table) * (table.pearson.to_numpy() - means[group]))
-    reach = _reach(
-        table, group, group_sums(cells % len(means), np.square(sums, dtype=float), len(means))
-    )
+    means, reach = _means_with_reach(table, "pearson", group)
     ax.errorbar(places, means, reach, fmt="o", color="C3", ms=4, label="Mean, with 95% interval")
     headroom(ax, 0.1)
     name = text(f"Pearson residual of {table.marker.iloc[0]}")
@@ -97,10 +91,10 @@ def martingale_residuals(ax: Axes, table: pd.DataFrame, against: pd.Series[Any])
     step = 0.012 * (np.ptp(places) or 1) * (1 + 4 / len(places))
     for k, cause in enumerate(causes := table.cause.unique()):
         own = (table.cause == cause).to_numpy()
-        rows, within = table[own], group[own]
-        # Expected events bound the variance, and unlike its estimate, do so where events are few.
-        variances = group_sums(within, _weights(rows) ** 2 * rows.expected.to_numpy(), len(places))
-        means, reach = _group_means(rows, "residual", within), _reach(rows, within, variances)
+        rows = table[own]
+        # Expected events give the variance where too few events happened to show it.
+        least = group_sums(group[own], weights_of(rows)[1] * rows.expected.to_numpy(), len(places))
+        means, reach = _means_with_reach(rows, "residual", group[own], least)
         beside = places + step * (k - (len(causes) - 1) / 2)
         ax.errorbar(beside, means, reach, fmt="o", color=f"C{k}", ms=4, label=cause_name(cause))
     headroom(ax, 0.12)
@@ -110,8 +104,8 @@ def martingale_residuals(ax: Axes, table: pd.DataFrame, against: pd.Series[Any])
 def cox_snell(ax: Axes, table: pd.DataFrame) -> Axes:
     """The band is where the estimate lies, pointwise, if the residuals are unit exponential."""
     rows = table.iloc[np.argsort(table.residual.to_numpy())]
-    weights, residual = _weights(rows), rows.residual.to_numpy()
-    remaining, squares = (np.cumsum(v[::-1])[::-1] for v in (weights, weights**2))
+    residual = rows.residual.to_numpy()
+    remaining, squares = (np.cumsum(v[::-1])[::-1] for v in weights_of(rows))
     reach = critical_value(0.95) * np.sqrt(
         np.cumsum(np.diff(residual, prepend=0) * squares / remaining**2)
     )
@@ -138,7 +132,8 @@ def selection(ax: Axes, table: pd.DataFrame) -> Axes:
         entrants, seen = (rows[rows.distribution == kind] for kind in ("entrants", "posterior"))
         name = text(f"Entrants' {effect}")
         ax.plot(entrants.entry, entrants["shift"], ".-", ms=2, color=f"C{k}", label=name)
-        reach, beside = critical_value(0.95) * seen.shift_error, 0.008 * k * np.ptp(seen.entry)
+        reach = critical_value(0.95) * seen.shift_error
+        beside = 0.008 * k * np.ptp(seen.entry)
         ax.errorbar(seen.entry + beside, seen["shift"], reach, fmt="o", color=f"C{k}", ms=4, lw=0.8)
     headroom(ax, 0.2)
     guide(ax, "Given their data", marker="o", markersize=4, linestyle="")
@@ -154,3 +149,23 @@ def calibration(ax: Axes, table: pd.DataFrame) -> Axes:
     end = 1.04 * np.nanmax(table[["predicted", "observed", "upper"]].to_numpy())
     ax.set(xlim=(0, end), ylim=(0, end))
     return labelled(ax, "Predicted risk", "Observed risk", "upper left")
+
+
+def roc(ax: Axes, curve: pd.DataFrame, marked: pd.DataFrame | None) -> Axes:
+    """Each cause's curve, and any cut-offs that are marked on it."""
+    ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+    for k, (cause, rows) in enumerate(curve.groupby("cause", sort=False)):
+        x = 1 - rows.specificity.to_numpy()[::-1]
+        y = rows.sensitivity.to_numpy()[::-1]
+        if np.isnan(area := np.trapezoid(y, x)):
+            ax.plot([], [], color=f"C{k}", label=cause_name(f"{cause}: no cases, or no controls"))
+            continue
+        shown = np.unique(np.linspace(0, len(x) - 1, _MOST_POINTS).round().astype(int))
+        ax.plot(x[shown], y[shown], color=f"C{k}", label=cause_name(f"{cause}, AUC {area:.2f}"))
+        for row in [] if marked is None else marked[marked.cause == cause].to_dict("records"):
+            place = (1 - row["specificity"], row["sensitivity"])
+            ax.plot(*place, "o", color=f"C{k}", markersize=5)
+            style = {"color": f"C{k}", "fontsize": "small", "textcoords": "offset points"}
+            ax.annotate(f"{100 * row['cutoff']:g}%", place, (4, -11), **style)
+    ax.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
+    return labelled(ax, "1 - specificity", "Sensitivity", "lower right")

@@ -34,6 +34,8 @@ def risks(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
         dashes = _DASHES[place % len(_DASHES)]
         for cause, rows in of_group.groupby("cause", sort=False):
             label = cause_name(f"{cause}, {group}" if "group" in table else str(cause))
+            if "lower" in rows:
+                band(ax, rows.time, rows, colours[cause])
             ax.plot(rows.time, rows.risk, color=colours[cause], linestyle=dashes, label=label)
     ax.set_ylim(bottom=0)
     return labelled(ax, clock, name, "upper left")
@@ -52,7 +54,26 @@ def incidence_check(ax: Axes, table: pd.DataFrame, clock: str) -> Axes:
     return labelled(ax, clock, f"Cumulative incidence from {start:.4g}", "upper left")
 
 
-def baselines(ax: Axes, table: pd.DataFrame, clock: str) -> Axes:
+def means(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
+    """One marker's mean, for each `group` if there are any."""
+    groups = table.groupby(table.get("group", np.zeros(len(table))), sort=False)
+    for k, (group, rows) in enumerate(groups):
+        band(ax, rows.time, rows, f"C{k}")
+        label = text(f"Mean, {group}") if "group" in table else None
+        ax.plot(rows.time, rows["mean"], color=f"C{k}", label=label)
+    return labelled(ax, clock, text(f"Mean {name}"))
+
+
+def contrast(ax: Axes, table: pd.DataFrame, clock: str, name: str, of_markers: bool) -> Axes:
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    for k, (part, rows) in enumerate(table.groupby("part", sort=False)):
+        label = text(f"Marker {part}") if of_markers else cause_name(str(part))
+        band(ax, rows.time, rows, f"C{k}")
+        ax.plot(rows.time, rows.estimate, color=f"C{k}", label=label)
+    return labelled(ax, clock, name)
+
+
+def baselines(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
     for k, ((cause, stratum), rows) in enumerate(table.groupby(["cause", "stratum"], sort=False)):
         label = cause_name(f"{cause}, {stratum}" if stratum else str(cause))
         band(ax, rows.time, rows, f"C{k}")
@@ -68,7 +89,7 @@ def baselines(ax: Axes, table: pd.DataFrame, clock: str) -> Axes:
         min(table.upper.max() * 1.2, table.hazard.max() * 20),
     )
     headroom(ax, 0.2)
-    return labelled(ax, clock, "Baseline hazard", "upper left", 2)
+    return labelled(ax, clock, name, "upper left", 2)
 
 
 def trajectory(

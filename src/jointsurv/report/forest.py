@@ -8,26 +8,14 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.errors import optional
-from jointsurv.estimation.estimate import Estimate
-from jointsurv.estimation.inference import wald_table
 from jointsurv.report.canvas import GREY, cause_name, labelled, text
+from jointsurv.report.results import term_labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Beyond this, a log hazard ratio is drawn at the edge, as ticks further out would overflow.
-_FARTHEST = 100.0
-
-
-def hazard_terms(estimate: Estimate, level: float) -> pd.DataFrame:
-    """The Wald table's rows for the event formulas' terms, less any that were held."""
-    places = [
-        place
-        for cause in estimate.layout.causes
-        for place in range(cause.baselines[-1].stop, cause.coefficients.stop)
-        if place not in estimate.held
-    ]
-    return wald_table(estimate, level).iloc[places].reset_index()
+# Beyond this, a hazard ratio is drawn at the edge, as ticks further out would overflow.
+_FARTHEST = 1e43
 
 
 def height(table: pd.DataFrame) -> float:
@@ -37,11 +25,11 @@ def height(table: pd.DataFrame) -> float:
 
 def forest(ax: Axes, table: pd.DataFrame, level: float) -> Axes:
     ticker = optional("matplotlib.ticker", "plots")
-    row, terms = table.term.factorize()
-    cause, causes = table.part.factorize()
+    row, terms = pd.Series(term_labels(table)).factorize()
+    cause, causes = table.cause.factorize()
     places = row + (cause - (len(causes) - 1) / 2) * 0.6 / len(causes)
-    logs = table[["estimate", "lower", "upper"]].to_numpy().T
-    ratio, lower, upper = np.exp(np.clip(logs, -_FARTHEST, _FARTHEST))
+    ratios = table[["hazard_ratio", "lower", "upper"]].to_numpy().T
+    ratio, lower, upper = np.clip(ratios, 1 / _FARTHEST, _FARTHEST)
     ax.axvline(1, color=GREY, linewidth=0.8)
     for k, name in enumerate(causes):
         own = cause == k

@@ -6,17 +6,16 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from importlib.metadata import version
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from jointsurv.data.cohort import Cohort
 from jointsurv.errors import counted, optional
-from jointsurv.estimation.estimate import Estimate
+from jointsurv.estimation.estimate import Estimate, Flag
 from jointsurv.report import canvas, summary
 
 if TYPE_CHECKING:
@@ -46,7 +45,8 @@ def require_libraries() -> None:
 
 def _image(figure: Figure) -> str:
     """SVG as a data URI. Its text stays text, so the browser's fonts show every alphabet."""
-    settings, written = {"svg.fonttype": "none", "svg.hashsalt": "jointsurv"}, io.BytesIO()
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "jointsurv"}
+    written = io.BytesIO()
     style = optional("matplotlib.style", "plots")
     with style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -59,7 +59,8 @@ def _image(figure: Figure) -> str:
 
 
 def _formulas(estimate: Estimate) -> list[tuple[str, str]]:
-    found, spec = [], estimate.layout.spec
+    found = []
+    spec = estimate.layout.spec
     for kind, given in (("Marker", spec.markers), ("Event", spec.event)):
         if isinstance(given, dict):
             found += [(f"{kind} {name}", formula) for name, formula in given.items()]
@@ -81,7 +82,7 @@ def _other_data(estimate: Estimate, cohort: Cohort) -> dict[str, str]:
 def page(
     estimate: Estimate,
     cohort: Cohort,
-    flags: pd.DataFrame,
+    flags: Sequence[Flag],
     chapters: Sequence[Chapter],
     level: float,
 ) -> str:
@@ -95,7 +96,8 @@ def page(
             failure=estimate.failure,
             formulas=_formulas(estimate),
             facts=summary.facts(estimate) | _other_data(estimate, cohort),
-            flags=flags[flags.flag != "not converged"].to_numpy().tolist(),
+            flags=[astuple(flag) for flag in flags if flag.name != "not converged"],
+            guarded=estimate.estimator == "guarded",
             estimates=[] if estimate.failure else summary.sections(estimate, level),
             chapters=chapters,
             image=_image,

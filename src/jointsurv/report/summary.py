@@ -2,6 +2,7 @@
 
 import html
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,11 @@ import pandas as pd
 
 from jointsurv.arrays import Floats
 from jointsurv.design.layout import CauseModel, MarkerModel
+from jointsurv.diagnostics.flags import without_data
 from jointsurv.errors import counted
-from jointsurv.estimation.estimate import EntryCheck, Estimate
+from jointsurv.estimation.estimate import EntryCheck, Estimate, Flag
 from jointsurv.estimation.inference import information_criteria, wald_table
+from jointsurv.io.writers import number, p_value
 from jointsurv.report import guard
 from jointsurv.spec.model import ENTRY_HANDLING
 
@@ -30,19 +33,12 @@ class Section:
     table: pd.DataFrame  # Of text.
 
 
-def _number(value: float) -> str:
-    return "" if np.isnan(value) else f"{value:#.4g}".rstrip(".")
-
-
-def _p_value(value: float) -> str:
-    return "" if np.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
-
-
 def facts(estimate: Estimate) -> dict[str, str]:
     """What was fitted to whom, and how it went."""
-    spec, census = estimate.layout.spec, estimate.census
-    handling, origin = spec.entry_handling, spec.origin
-    origin = origin if isinstance(origin, str) else f"{origin:g}"
+    spec = estimate.layout.spec
+    census = estimate.census
+    handling = spec.entry_handling
+    origin = spec.origin if isinstance(spec.origin, str) else f"{spec.origin:g}"
     aic, bic = information_criteria(estimate)
     events = [f"{count:,} of cause {cause}" for cause, count in census.events.items() if count]
     found = {
@@ -79,11 +75,6 @@ def facts(estimate: Estimate) -> dict[str, str]:
         ) + ". These describe the maximum, not the guarded estimates." * is_guarded
     shift = estimate.optimisation.quadrature_shift
     found["Converged"] = f"yes; finer quadrature moved no estimate over {shift:.1g} standard errors"
-    for cause in estimate.layout.causes:
-        places = set(range(cause.coefficients.start, cause.coefficients.stop)) - set(estimate.held)
-        if census.events.get(cause.label, 0) < 2 * len(places):
-            caution = f"Cause {cause.label} has too few events for its estimates to be trusted."
-            found["Caution"] = f"{found.get('Caution', '')} {caution}".strip()
     if estimate.boundary:
         found["Boundary fit"] = (
             f"{'; '.join(estimate.boundary)}. Intervals for those random-effect parameters do not "
@@ -111,26 +102,24 @@ def _cause_title(estimate: Estimate, cause: CauseModel) -> str:
 
 def sections(estimate: Estimate, level: float) -> list[Section]:
     """A table for each marker, the random effects and each cause."""
-    layout, numbers = (
-        estimate.layout,
-        wald_table(estimate, level).droplevel("part").rename_axis(None),
-    )
+    layout = estimate.layout
+    numbers = wald_table(estimate, level).droplevel("part").rename_axis(None)
     held = np.isin(np.arange(len(numbers)), list(estimate.held))
     percent = f"{100 * level:g}%"
 
     def intervals(lower: Floats, upper: Floats) -> list[str]:
-        return [f"({_number(a)}, {_number(b)})" for a, b in zip(lower, upper, strict=True)]
+        return [f"({number(a)}, {number(b)})" for a, b in zip(lower, upper, strict=True)]
 
-    table = pd.DataFrame({"estimate": numbers.estimate.map(_number)})
+    table = pd.DataFrame({"estimate": numbers.estimate.map(number)})
     with np.errstate(over="ignore"):
         ratio, lower, upper = np.exp(numbers[["estimate", "lower", "upper"]].to_numpy().T)
-    table["std. error"] = np.where(held, "fixed", numbers.std_error.map(_number))
+    table["std. error"] = np.where(held, "fixed", numbers.std_error.map(number))
     table[f"{percent} interval"] = np.where(
         held, "", intervals(numbers.lower.to_numpy(), numbers.upper.to_numpy())
     )
-    table["p"] = numbers.p_value.map(_p_value).to_numpy()
+    table["p"] = numbers.p_value.map(p_value).to_numpy()
     ratios = np.array(
-        [f"{_number(r)} {text}" for r, text in zip(ratio, intervals(lower, upper), strict=True)]
+        [f"{number(r)} {text}" for r, text in zip(ratio, intervals(lower, upper), strict=True)]
     )
     if estimate.failure:
         table = table[["estimate"]].set_axis(["last value"], axis=1)
@@ -159,7 +148,8 @@ def sections(estimate: Estimate, level: float) -> list[Section]:
 
 def _both_estimates(estimate: Estimate, check: EntryCheck) -> Section:
     numbers = guard.side_by_side(estimate, check)
-    text, table = numbers.map(_number), pd.DataFrame()
+    text = numbers.map(number)
+    table = pd.DataFrame()
     table["maximum (se)"] = text.likelihood + " (" + text.likelihood_std_error + ")"
     table["guarded (se)"] = text.guarded + " (" + text.guarded_std_error + ")"
     table["shift in se"] = numbers["shift"].map("{:+.1f}".format)
@@ -174,9 +164,23 @@ def _heading(estimate: Estimate) -> str:
     return f"Joint model of longitudinal markers and event times{guarded}"
 
 
-def summary_text(estimate: Estimate, level: float = 0.95) -> str:
+def warnings_of(flags: Sequence[Flag]) -> list[tuple[str, str]]:
+    """The flags that the heading and the facts have not told already."""
+    told = ("not converged", "boundary fit")
+    return [(flag.name.capitalize(), flag.message) for flag in flags if flag.name not in told]
+
+
+def _facts_and_flags(estimate: Estimate, flags: Sequence[Flag] | None) -> list[tuple[str, str]]:
+    raised = warnings_of(without_data(estimate) if flags is None else flags)
+    found = [*facts(estimate).items(), *(("Flag", f"{name}. {text}") for name, text in raised)]
+    if flags is None:
+        found.append(("Flags", "This fit was stored without its flags. Pass its data to flags()."))
+    return found
+
+
+def summary_text(estimate: Estimate, flags: Sequence[Flag] | None, level: float) -> str:
     lines = [textwrap.fill(_heading(estimate), _WIDTH), ""]
-    for name, fact in facts(estimate).items():
+    for name, fact in _facts_and_flags(estimate, flags):
         lines.append(
             textwrap.fill(fact, _WIDTH, initial_indent=f"{name:16}", subsequent_indent=" " * 16)
         )
@@ -191,10 +195,11 @@ def summary_text(estimate: Estimate, level: float = 0.95) -> str:
     return "\n".join(lines)
 
 
-def summary_html(estimate: Estimate, level: float = 0.95) -> str:
+def summary_html(estimate: Estimate, flags: Sequence[Flag] | None, level: float = 0.95) -> str:
     """A fragment in which every label is escaped."""
     rows = (
-        f"<dt>{name}</dt><dd>{html.escape(fact)}</dd>" for name, fact in facts(estimate).items()
+        f"<dt>{name}</dt><dd>{html.escape(fact)}</dd>"
+        for name, fact in _facts_and_flags(estimate, flags)
     )
     parts = [f"<p><strong>{html.escape(_heading(estimate))}</strong></p>", "<dl>", *rows, "</dl>"]
     for section in sections(estimate, level):

@@ -1,5 +1,6 @@
 """Tables that only the plots need."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.tables import places_among
 from jointsurv.design.points import Points
 from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.estimation.estimate import Estimate
@@ -17,22 +19,25 @@ MOST_LEVELS = 30  # Of a factor that a plot groups subjects by.
 
 
 def one_subject(cohort: Cohort, id: Any) -> Cohort:
-    place = cohort.ids.get_indexer(pd.Index([id]))
+    place = places_among(cohort.ids, pd.Index([id]))
     if place[0] < 0:
         raise DataError(f"No subject has the id {id!r}. The ids are {listing(cohort.ids)}.")
     return cohort.of(place)
 
 
 def _known(subject: Cohort, landmark: float, horizon: float) -> Cohort:
+    if not (isinstance(landmark, Real) and isinstance(horizon, Real)):
+        raise ModelError("A subject's plot takes one landmark and one horizon, each a number.")
     first = subject.origin + subject.shift[0]
     if not first <= landmark < horizon < np.inf:
         raise ModelError(f"The landmark must be {first:g} or later, and before the horizon.")
-    return landmarks.known_at(subject, landmark - subject.shift)
+    return subject.until(landmark - subject.shift)
 
 
 def risks(estimate: Estimate, subject: Cohort, landmark: float, horizon: float) -> pd.DataFrame:
     """`time`, `cause` and `risk`, from the landmark to the horizon."""
-    known, times = _known(subject, landmark, horizon), np.linspace(landmark, horizon, 41)
+    known = _known(subject, landmark, horizon)
+    times = np.linspace(landmark, horizon, 41)
     found = risk.risks(estimate, known, landmarks.horizons(known, times[None]))[0, :, :-1, 0]
     causes = [cause.label for cause in estimate.layout.causes]
     return pd.DataFrame(
@@ -57,7 +62,8 @@ def trajectory(
 
 def _entry_values(cohort: Cohort, marker: str) -> Floats:
     """A marker's last value by entry. One measured later would know of survival until then."""
-    points, values = Points.of_visits(cohort, marker), np.full(len(cohort), np.nan)
+    points = Points.of_visits(cohort, marker)
+    values = np.full(len(cohort), np.nan)
     known = points.time <= cohort.entry[points.subject]
     found = pd.Series(cohort.visits.measured[marker][points.visits][known])
     last = found.groupby(points.subject[known]).last()

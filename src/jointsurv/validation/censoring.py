@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jointsurv.arrays import Floats, Ints, Mask, group_sums
+from jointsurv.arrays import Floats, Ints, Mask, group_sums, quantile_groups
 
 _MOST_GROUPS = 20
 # A group must keep this many to the horizon, and this part of the share that the whole set keeps.
@@ -18,25 +18,20 @@ _FEWEST_FOLLOWED = 10
 _LEAST_RELATIVE_SHARE = 0.2
 
 
-def quantile_groups(values: Floats, weights: Floats, count: int) -> Ints:
-    """At most `count` groups of about equal weight, numbered upwards. Ties stay together."""
-    _, rank = np.unique(values, return_inverse=True)
-    masses = np.bincount(rank, weights)
-    middles = (np.cumsum(masses) - masses / 2) / masses.sum()
-    return np.asarray(np.unique(np.floor(middles * count - 1e-9), return_inverse=True)[1][rank])
-
-
 def entry_groups(entry: Floats, followed: Mask, count: int | None = None) -> Ints:
     """Groups of similar entry times, joined until each has enough `followed` to the horizon."""
     count = count or min(int(np.cbrt(len(entry))), _MOST_GROUPS)
     fine = quantile_groups(entry, np.ones(len(entry)), count)
     least_share = _LEAST_RELATIVE_SHARE * followed.mean()
-    joined, closed, size, kept = [], 0, 0, 0
+    joined = []
+    closed = size = kept = 0
     for members, stayers in zip(np.bincount(fine), np.bincount(fine, followed), strict=True):
         joined.append(closed)
-        size, kept = size + members, kept + stayers
+        size += members
+        kept += stayers
         if kept >= max(_FEWEST_FOLLOWED, least_share * size):
-            closed, size, kept = closed + 1, 0, 0
+            closed += 1
+            size = kept = 0
     return np.asarray(np.minimum(joined, max(closed - 1, 0))[fine])
 
 
@@ -44,7 +39,9 @@ class _Group:
     """The reverse Kaplan-Meier estimate in one group. At a tie, censoring comes last."""
 
     def __init__(self, members: Ints, time: Floats, lost: Mask, weights: Floats) -> None:
-        self.members, self._lost, self._weights = members, lost[members], weights[members]
+        self.members = members
+        self._lost = lost[members]
+        self._weights = weights[members]
         times, self._step = np.unique(time[members], return_inverse=True)
         self._count = len(times)
         losses = group_sums(self._step, self._weights * self._lost, self._count)

@@ -51,5 +51,6 @@ def interval(measure: Measure, std_error: float, z: float) -> tuple[float, float
     value = min(max(measure.value, 0), 1)
     spread = value * (1 - value)
     pull = z**2 * (std_error**2 / spread if spread > 1e-12 else 1 / measure.trials)
-    centre, reach = value + pull / 2, np.sqrt(pull * spread + pull**2 / 4)
+    centre = value + pull / 2
+    reach = np.sqrt(pull * spread + pull**2 / 4)
     return max((centre - reach) / (1 + pull), 0), min((centre + reach) / (1 + pull), 1)

@@ -1,6 +1,6 @@
-"""Predicted risks set against what then happened: tables of accuracy and calibration."""
+"""Those at risk at a landmark, with their predicted risks and what became of them by a horizon."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,31 +12,25 @@ from jointsurv.arrays import Floats, Ints, Mask, group_sums
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.errors import DataError
 from jointsurv.estimation.estimate import Estimate
-from jointsurv.prediction import landmarks
 from jointsurv.prediction.risk import risks
-from jointsurv.validation import measures
-from jointsurv.validation.censoring import Censoring, entry_groups, quantile_groups
+from jointsurv.validation.censoring import Censoring, entry_groups
+from jointsurv.validation.schedules import Schedule
 
-# Takes subjects cut at a landmark, and horizons. Returns risks: subjects by horizons by causes.
+# Takes subjects cut at their landmarks, and a row of horizons for each. Returns risks: subjects by
+# horizons by causes.
 Predict = Callable[[Cohort, Floats], Floats]
-_UNKNOWN = dict.fromkeys(["estimate", "std_error", "lower", "upper"], np.nan)
 
 
 def predicted_risks(estimate: Estimate, known: Cohort, horizons: Floats) -> Floats:
-    return risks(estimate, known, np.tile(horizons, (len(known), 1)))[:, :, :-1, 0]
-
-
-def _snapped(times: Floats, to: float) -> Floats:
-    """Times that differ from `to` only by how they were computed are equal to it."""
-    return np.where(np.isclose(times, to, rtol=landmarks.ROUNDING, atol=0), to, times)
+    return risks(estimate, known, horizons)[:, :, :-1, 0]
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    """What became, by a horizon, of those who were at risk at a landmark."""
+class FollowUp:
+    """What became of a risk set. Times count from each subject's landmark."""
 
-    horizon: float
-    entry: Floats
+    horizon: Floats
+    entry: Floats  # What censoring may depend on.
     exit: Floats
     cause: Ints  # At exit: a place among the fit's causes, or CENSORED.
     weights: Floats
@@ -48,8 +42,8 @@ class Outcomes:
     def __len__(self) -> int:
         return len(self.exit)
 
-    def of(self, rows: Mask) -> "Outcomes":
-        arrays = ("entry", "exit", "cause", "weights", "units")
+    def of(self, rows: Mask | Ints) -> "FollowUp":
+        arrays = ("horizon", "entry", "exit", "cause", "weights", "units")
         return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
 
     def had(self, cause: int) -> Mask:
@@ -64,8 +58,10 @@ class Outcomes:
         """Why the outcomes at the horizon cannot be estimated, if they cannot."""
         if not len(self):
             return "Nobody is at risk at the landmark."
-        if self.lost.any() and self.exit.max() < self.horizon:
-            return f"The horizon is past the last exit, at {self.exit.max():.6g}."
+        if np.any(self.horizon[self.lost] > self.exit.max()):
+            return (
+                f"The horizon is past the last exit, at {self.exit.max():.6g} after the landmark."
+            )
         return ""
 
     @cached_property
@@ -74,28 +70,44 @@ class Outcomes:
         time = np.minimum(self.exit, self.horizon)
         return Censoring.estimate(time, self.lost, self.weights, groups)
 
-    def summarise(self, measure: measures.Measure, z: float) -> dict[str, float]:
-        """A measure with its infinitesimal-jackknife standard error, and its interval."""
-        influence = self.censoring.influence(measure.direct)
+    @cached_property
+    def _n_units(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.units)))
+
+    @property
+    def df(self) -> int | None:
+        """Of Student's intervals, where subjects come in clusters."""
+        return self._n_units - 1 if 1 < self._n_units < len(self) else None
+
+    def std_error(self, direct: Floats) -> float:
+        """The infinitesimal jackknife's, for a measure with these derivatives. NaN for one unit."""
+        influence = self.censoring.influence(direct)
         if self.frequencies:
-            count, squares = self.weights.sum(), influence**2 / self.weights
+            count = self.weights.sum()
+            squares = influence**2 / self.weights
         else:
-            count = np.count_nonzero(np.bincount(self.units))
+            count = self._n_units
             squares = group_sums(self.units, influence, 0) ** 2
-        if count <= 1:
-            return _UNKNOWN | {"estimate": measure.value}
-        error = float(np.sqrt(squares.sum() * count / (count - 1)))
-        found = (measure.value, error, *measures.interval(measure, error, z))
-        return dict(zip(_UNKNOWN, found, strict=True))
+        return float(np.sqrt(squares.sum() * count / (count - 1))) if count > 1 else np.nan
 
 
 @dataclass(frozen=True)
 class Window:
-    """One landmark and horizon. `risks` is subjects by causes, or empty if there is an obstacle."""
+    """One landmark and horizon. `risks` is subjects by causes, or NaN if there is an obstacle."""
 
-    landmark: float
-    outcomes: Outcomes
+    keys: dict[str, Any]  # What a table calls the landmark and the horizon.
+    ids: "pd.Index[Any]"
+    follow_up: FollowUp
     risks: Floats
+
+
+def require_followed(found: Sequence[Window]) -> None:
+    if all(window.follow_up.obstacle for window in found):
+        when = " and ".join(
+            f"{name} {value if isinstance(value, str) else format(value, 'g')}"
+            for name, value in found[0].keys.items()
+        )
+        raise DataError(f"Predictions for {when} cannot be checked. {found[0].follow_up.obstacle}")
 
 
 def _causes(estimate: Estimate, cohort: Cohort) -> Ints:
@@ -108,95 +120,45 @@ def _causes(estimate: Estimate, cohort: Cohort) -> Ints:
 def windows(
     estimate: Estimate,
     cohort: Cohort,
-    horizons: Mapping[float, Floats],
+    schedule: Schedule,
     predict: Predict,
     n_entry_groups: int | None = None,
 ) -> Iterator[Window]:
-    """Each landmark's risk set, with its predictions and outcomes at each of its horizons."""
-    cause = _causes(estimate, cohort)
-    units = np.arange(len(cohort)) if cohort.clusters is None else cohort.clusters.factorize()[0]
-    for landmark, times in horizons.items():
-        entered = _snapped(cohort.entry, landmark) <= landmark
-        rows = np.flatnonzero(entered & (_snapped(cohort.exit, landmark) > landmark))
-        followed = [
-            Outcomes(
-                float(horizon),
-                cohort.entry[rows],
-                _snapped(cohort.exit[rows], horizon),
-                cause[rows],
-                cohort.case_weights[rows],
-                units[rows],
-                frequencies=estimate.se == "model",
-                n_entry_groups=n_entry_groups,
-            )
-            for horizon in times
-        ]
-        reached = times[[not outcomes.obstacle for outcomes in followed]]
-        found = np.empty((0, 0, 0))
-        if len(reached):
-            known = landmarks.known_at(cohort.of(rows), np.full(len(rows), landmark))
-            # Rounded, so that risks that are equal on paper are ties.
-            found = np.round(predict(known, reached), 12)
-        for k, outcomes in enumerate(followed):
-            yield Window(landmark, outcomes, found[:, k] if k < len(reached) else np.empty((0, 0)))
+    """A landmark's risk set, with its predictions and outcomes at each of its horizons."""
+    entered = cohort.near(cohort.entry, schedule.landmarks) <= schedule.landmarks
+    at_risk = entered & (cohort.near(cohort.exit, schedule.landmarks) > schedule.landmarks)
+    rows = np.flatnonzero(at_risk & (schedule.horizons[:, -1] > schedule.landmarks))
+    people = cohort.of(rows)
+    landmarks = schedule.landmarks[rows]
+    horizons = np.maximum(schedule.horizons[rows], landmarks[:, None])
 
+    def since_landmark(times: Floats) -> Floats:
+        """Rounded, so that times that are equal on paper are ties."""
+        return np.round((times - landmarks) / unit) * unit
 
-def _refuse(window: Window) -> DataError:
-    return DataError(
-        f"Predictions from {window.landmark:g} to {window.outcomes.horizon:g} cannot be checked. "
-        f"{window.outcomes.obstacle}"
-    )
-
-
-def _accuracy_rows(window: Window, cause: int, z: float) -> Iterator[dict[str, Any]]:
-    outcomes, case = window.outcomes, window.outcomes.had(cause)
-    counts = {"n": len(outcomes), "cases": int(case.sum()), "censored": int(outcomes.lost.sum())}
-    for name, measure in measures.MEASURES.items():
-        note, found = outcomes.obstacle, _UNKNOWN
-        if not note and name == "auc" and min(case.sum(), np.sum(~case & ~outcomes.lost)) < 2:
-            note = "An AUC needs at least two cases and two controls."
-        if not note:
-            weights = outcomes.censoring.weights
-            found = outcomes.summarise(measure(window.risks[:, cause], case, weights), z)
-            if np.isnan(found["std_error"]):
-                note = "A standard error needs at least two subjects, or two clusters."
-        yield {"measure": name} | found | counts | {"note": note}
-
-
-def accuracy_table(found: list[Window], causes: list[str], z: float) -> pd.DataFrame:
-    if all(window.outcomes.obstacle for window in found):
-        raise _refuse(found[0])
-    return pd.DataFrame(
-        {"landmark": window.landmark, "horizon": window.outcomes.horizon, "cause": label} | row
-        for window in found
-        for cause, label in enumerate(causes)
-        for row in _accuracy_rows(window, cause, z)
-    )
-
-
-def _calibration_row(outcomes: Outcomes, risk: Floats, cause: int, z: float) -> dict[str, Any]:
-    """Weights are estimated afresh in each group, as its own Aalen-Johansen estimate would."""
-    found, last = _UNKNOWN, outcomes.exit == outcomes.exit.max()
-    if not outcomes.lost[last].any():
-        observed = measures.mean(outcomes.had(cause), outcomes.censoring.weights)
-        found = outcomes.summarise(observed, z)
-    return {
-        "n": len(outcomes),
-        "predicted": np.average(risk, weights=outcomes.weights),
-        "observed": found["estimate"],
-        "lower": found["lower"],
-        "upper": found["upper"],
-    }
-
-
-def calibration_table(window: Window, causes: list[str], count: int, z: float) -> pd.DataFrame:
-    if window.outcomes.obstacle:
-        raise _refuse(window)
-    rows = []
-    for cause, risk in enumerate(window.risks.T):
-        groups = quantile_groups(risk, window.outcomes.weights, count)
-        for group in range(groups.max() + 1):
-            members = groups == group
-            row = _calibration_row(window.outcomes.of(members), risk[members], cause, z)
-            rows.append({"cause": causes[cause], "group": group + 1} | row)
-    return pd.DataFrame(rows)
+    unit = 2.0 ** (np.floor(np.log2(np.abs(cohort.exit).max())) - 36)
+    waited = since_landmark(people.entry)
+    # Where all have waited as long since entry, it is the time of entry that tells them apart.
+    entry = waited if len(np.unique(waited)) > 1 else people.entry + people.shift
+    cause = _causes(estimate, people)
+    units = rows if people.clusters is None else people.clusters.factorize()[0]
+    followed = [
+        FollowUp(
+            since_landmark(horizon),
+            entry,
+            since_landmark(people.near(people.exit, horizon)),
+            cause,
+            people.case_weights,
+            units,
+            frequencies=estimate.se == "model",
+            n_entry_groups=n_entry_groups,
+        )
+        for horizon in horizons.T
+    ]
+    found = np.full((*horizons.shape, len(estimate.layout.causes)), np.nan)
+    if any(reached := [not each.obstacle for each in followed]):
+        # Rounded, so that risks that are equal on paper are ties.
+        found[:, reached] = np.round(predict(people.until(landmarks), horizons[:, reached]), 12)
+    for k, (keys, each) in enumerate(zip(schedule.keys, followed, strict=True)):
+        open_ = each.horizon > 0
+        yield Window(keys, people.ids[open_], each.of(open_), found[open_, k])

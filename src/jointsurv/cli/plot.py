@@ -1,0 +1,62 @@
+"""jointsurv plot"""
+
+from argparse import ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import Any
+
+from jointsurv.cli import inputs
+from jointsurv.cli.menus import Choice, Menu
+from jointsurv.cli.paths import Output
+
+_ENDINGS = (".png", ".pdf", ".svg", ".tif", ".tiff", ".jpg")
+_CURVES = ("times", "at", "by", "level")
+_WINDOW = ("horizon", "after")
+_CHOICES = [
+    Choice("forest", "hazard ratios", ("per", "level"), needs_data=False),
+    Choice("incidence", "population incidence", (*_CURVES, "start"), needs_data=False),
+    Choice("mean_trajectory", "a marker's mean", (*_CURVES, "marker"), needs_data=False),
+    Choice(
+        "contrast", "a difference", ("what", "times", "start", "at", "level"), ("between",), False
+    ),
+    Choice("baselines", "hazards at typical values", ("times", "level"), needs_data=False),
+    Choice("subject", "one subject's forecast", ("marker", "level"), ("id", "landmark", "horizon")),
+    Choice("calibration", "observed and predicted", (*_WINDOW, "groups", "level"), ("landmark",)),
+    Choice("roc", "ROC curves", (*_WINDOW, "cutoffs"), ("landmark",)),
+    Choice("incidence_check", "fitted and Aalen-Johansen incidence", ("times", "start", "level")),
+    Choice("marker_residuals", "a marker's residuals over time", ("marker",)),
+    Choice("martingale_residuals", "mean residuals in groups", ("against",)),
+    Choice("cox_snell_residuals", "against the unit exponential"),
+    Choice("selection", "entrants' random effects", ("groups",)),
+    Choice("entry_survival", "fitted survival to entry"),
+    Choice("at_risk", "the number at risk"),
+]
+MENU = Menu({choice.method.replace("_", "-"): choice for choice in _CHOICES}, selector="kind")
+
+
+def _figure_path(path: str) -> Output:
+    if Path(path).suffix.lower() not in _ENDINGS:
+        raise ArgumentTypeError(f"a figure's name must end in one of {', '.join(_ENDINGS)}")
+    return Output(path)
+
+
+def add_to(subparsers: Any) -> None:
+    usage = "FIT --visits FILE --subjects FILE -o FILE"
+    parser = MENU.bare_parser(subparsers, "plot", "draw a figure of a stored fit", usage)
+    parser.add_argument(
+        "-o", "--output", type=_figure_path, required=True, metavar="FILE", help=", ".join(_ENDINGS)
+    )
+    inputs.add_stored_fit(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: Namespace) -> None:
+    from jointsurv import plots
+    from jointsurv.errors import optional
+    from jointsurv.io.files import replacing
+
+    optional("matplotlib", "plots").use("agg")
+    fit, name, given = MENU.loaded(arguments)
+    figure = getattr(plots, name)(fit, **given).figure
+    with replacing(arguments.output) as temporary:
+        figure.savefig(temporary, dpi=300)
+    optional("matplotlib.pyplot", "plots").close(figure)

@@ -1,0 +1,78 @@
+"""What a fit's methods share: its estimate once that is usable, and the data to work on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jointsurv.data.assembly import assemble
+from jointsurv.data.cohort import Cohort, require_subjects
+from jointsurv.data.partitions import is_partitioned, shards_of_partitions
+from jointsurv.data.shards import Shards, split
+from jointsurv.errors import DataError, ModelError, listing
+from jointsurv.estimation.estimate import Estimate
+from jointsurv.estimation.inference import require_converged
+from jointsurv.threads import using_threads
+
+if TYPE_CHECKING:
+    from jointsurv.fit import Fit
+
+
+def require_count(value: Any, least: int, name: str) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ModelError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+
+
+def usable(fit: Fit, purpose: str) -> Estimate:
+    require_converged(fit.estimate, purpose)
+    return fit.estimate
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """A fit's methods have no argument for what to drop, so no refusal may suggest one."""
+    try:
+        yield
+    except DataError as error:
+        message = re.sub(r'pass drop=("\w+")\.$', r"use fit.dropping(\1).", str(error))
+        raise DataError(message) from None
+
+
+def cohort_of(fit: Fit, visits: Any, subjects: Any) -> Cohort:
+    """The given data with their outcomes, read as the fitted data were; or else those."""
+    if visits is None and subjects is None:
+        if fit.cohort is None:
+            raise ModelError("This fit holds no data. Pass visits and subjects.")
+        return fit.cohort
+    with _reading():
+        cohort = assemble(fit.model, visits, subjects, fit.reading)
+    require_subjects(len(cohort))
+    if unknown := [c for c in cohort.causes if c not in fit.causes and cohort.had(c).any()]:
+        raise DataError(
+            f"The data have causes that the fit lacks ({listing(unknown)}). Its causes are "
+            f"{listing(fit.causes)}."
+        )
+    return cohort
+
+
+def any_cohort(fit: Fit, visits: Any, subjects: Any) -> Cohort | None:
+    """`cohort_of`, for what can do without."""
+    return fit.cohort if visits is None and subjects is None else cohort_of(fit, visits, subjects)
+
+
+def shards_of(fit: Fit, visits: Any, subjects: Any) -> Shards[Cohort]:
+    if not is_partitioned(visits, subjects):
+        return split(cohort_of(fit, visits, subjects))
+    with _reading():
+        return shards_of_partitions(fit.model, visits, subjects, fit.reading)
+
+
+@contextmanager
+def examining(fit: Fit, visits: Any, subjects: Any) -> Iterator[Cohort]:
+    """`cohort_of`, with the fit's threads in use."""
+    with using_threads(fit.threads):
+        yield cohort_of(fit, visits, subjects)
