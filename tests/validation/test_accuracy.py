@@ -285,7 +285,7 @@ def test_cross_validation_is_refitting_by_hand():
     reordered = fit.cross_validate(visits[::-1], subjects[::-1], **when)
     np.testing.assert_allclose(reordered[NUMBERS], found[NUMBERS], atol=1e-6)
     with pytest.raises(js.ModelError, match="18 folds cannot be made from 17 clusters"):
-        fit.cross_validate(**when | {"folds": 8})
+        fit.cross_validate(**when | {"folds": 18})
 
 
 def test_a_fold_that_cannot_be_fitted_is_refused():
