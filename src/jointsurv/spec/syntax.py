@@ -82,7 +82,7 @@ class _Parser:
         hints = {"=": "To compare, write ==.", "and": "Write &.", "or": "Write |."}
         hints[""] = "Check its brackets."
         hint = hints.get(word, "A column whose name is not a plain word goes in `backticks`.")
-        return ModelError(f"Cannot read the formula '{self.text}': {problem}. {hint}")
+        return ModelError(f"Cannot read '{self.text}': {problem}. {hint}")
 
     def expression(self, depth: int, looser: int = 0) -> Node:
         """As much as is joined by operators that bind tighter than `looser`."""
