@@ -64,5 +64,5 @@ def test_the_labelled_ends_of_a_scale_are_numbers(tmp_path):
     pain = pd.DataFrame({"pain": [0, 4, 10, -9]})
     labels = {"pain": {0: "none", 10: "worst", -9: "Don't know"}}
     pain.to_stata(tmp_path / "pain.dta", write_index=False, value_labels=labels)
-    with pytest.warns(UserWarning, match="Only some values"):
+    with pytest.warns(UserWarning, match="partly labelled"):
         assert js.read_table(tmp_path / "pain.dta").pain.dropna().tolist() == [0, 4, 10]

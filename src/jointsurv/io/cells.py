@@ -34,6 +34,20 @@ def _outside(gaps: set[str], cells: list[str]) -> Mask:
     return np.array([cell not in gaps for cell in cells], dtype=bool)
 
 
+def warn_of_gaps(holder: str, gaps: dict[str, str], kept: dict[str, str], kind: str) -> None:
+    """Say how values that may stand for missing were read. Each maps to how it is shown."""
+    for found, reading, other, argument in (
+        (gaps, "missing", kind, "not_missing"),
+        (kept, kind, "missing", "missing"),
+    ):
+        if found:
+            warnings.warn(
+                f"{holder} holds {listing(found.values())}, which is read as {reading}. If it is "
+                f'{other}, pass {argument}="{next(iter(found))}".',
+                stacklevel=1,
+            )
+
+
 @dataclass(frozen=True)
 class Conventions:
     """How a file spells its values. `read_table` documents each."""
@@ -145,16 +159,8 @@ class Conventions:
     def _missing_among_words(self, name: str, spelt: Collection[str]) -> set[str]:
         missing = [cell for cell in sorted(spelt) if cell.lower() in _MISSING]
         kept = [cell for cell in sorted(spelt) if cell not in missing]
-        for found, reading, other, argument in (
-            (missing, "missing", "a level", "not_missing"),
-            (kept, "a level", "missing", "missing"),
-        ):
-            if found:
-                warnings.warn(
-                    f"The text column '{name}' holds {listing(map(repr, found))}, which is read as "
-                    f'{reading}. If it is {other}, pass {argument}="{found[0]}".',
-                    stacklevel=1,
-                )
+        holder = f"The text column '{name}'"
+        warn_of_gaps(holder, {c: repr(c) for c in missing}, {c: repr(c) for c in kept}, "a level")
         return set(missing)
 
     def column(self, name: str, text: Any) -> Any:

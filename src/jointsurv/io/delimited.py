@@ -58,7 +58,7 @@ class _DelimitedFile:
     def __init__(self, text: TextFile, expected: Collection[str]) -> None:
         self._text = text
         with text.open() as stream:
-            lines = [*stream.readlines(_SAMPLE_CHARACTERS), *islice(stream, 2 * headers.FIRST_ROWS)]
+            lines = [*stream.readlines(_SAMPLE_CHARACTERS), *islice(stream, 10)]
         self._dialect = _dialect(lines, expected)
         self.delimiter: str = self._dialect["delimiter"]
         rows = list(self._records(lines))

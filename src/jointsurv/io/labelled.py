@@ -1,14 +1,12 @@
 """Numbers with value labels, as Stata, SPSS and R's haven store them."""
 
 import re
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from jointsurv.errors import listing
-from jointsurv.io.cells import Conventions
+from jointsurv.io.cells import Conventions, warn_of_gaps
 from jointsurv.io.found import Found
 
 _NO_ANSWER = re.compile(
@@ -29,17 +27,11 @@ def _as_numbers(name: str, column: Any, named: dict[Any, str], kept: Collection[
         and f"{code:g}" not in kept
     ]
     rest = [code for code in named if code not in gaps and f"{code:g}" not in kept]
-    for codes, reading, other, argument in (
-        (gaps, "missing", "a number", "not_missing"),
-        (rest, "a number", "missing", "missing"),
-    ):
-        if codes:
-            warnings.warn(
-                f"Only some values of the column '{name}' have labels. It holds "
-                f"{listing(f'{code:g} ({named[code]})' for code in codes)}, which is read as "
-                f'{reading}. If it is {other}, pass {argument}="{codes[-1]:g}".',
-                stacklevel=1,
-            )
+
+    def shown(codes: list[Any]) -> dict[str, str]:
+        return {f"{code:g}": f"{code:g} ({named[code]})" for code in codes}
+
+    warn_of_gaps(f"The partly labelled column '{name}'", shown(gaps), shown(rest), "a number")
     return column.mask(column.isin(gaps))
 
 
