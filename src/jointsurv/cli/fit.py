@@ -67,13 +67,17 @@ def _fit(arguments: Namespace) -> Fit:
     from jointsurv.errors import ModelError
 
     model, options = models.build_model(arguments), models.fit_options(arguments)
-    if arguments.scheduler:
-        if given := [name for name in inputs.READING_FLAGS if getattr(arguments, name)]:
-            raise ModelError(f"A cluster reads Parquet as it is, so it takes no {given[0]}=.")
-        with tables_on_cluster(arguments.scheduler, arguments.visits, arguments.subjects) as tables:
-            return model.fit(*tables, **options)
-    needed = [options.get("weights")], [options.get("cluster")]
-    return model.fit(*inputs.read_tables(arguments, model, *needed), **options)
+    weights = options.get("weights")
+    cluster = options.get("cluster")
+    if not arguments.scheduler:
+        return model.fit(*inputs.read_tables(arguments, model, [weights], [cluster]), **options)
+    reading = [*inputs.READING_FLAGS, "visits_sheet", "subjects_sheet"]
+    if given := [name for name in reading if getattr(arguments, name)]:
+        raise ModelError(f"A cluster reads Parquet as it is, so it takes no {given[0]}=.")
+    paths = arguments.visits, arguments.subjects
+    wanted = [*model.columns, *filter(None, [weights, cluster])]
+    with tables_on_cluster(arguments.scheduler, *paths, wanted) as tables:
+        return model.fit(*tables, **options)
 
 
 def _save(fit: Fit, path: str) -> bool:

@@ -20,14 +20,14 @@ READING_FLAGS = ("encoding", "decimal", "missing", "not_missing", "date_format")
 def add_data_flags(parser: ArgumentParser) -> None:
     """--visits, --subjects, and how to read them."""
     data = parser.add_argument_group(
-        "data", "CSV, TSV, Parquet, Excel, Stata or SAS files, told apart by their endings."
+        "data", "Text, Parquet, Excel, Stata, SAS, SPSS or R files, told apart by their endings."
     )
     add = data.add_argument
     add("--visits", type=Input, metavar="FILE", help="one row a visit; alone, one long table")
     add("--subjects", type=Input, metavar="FILE", help="one row a subject, or (start, stop] rows")
-    add("--visits-sheet", metavar="NAME", help="the visits' sheet, in a workbook with several")
-    add("--subjects-sheet", metavar="NAME", help="the subjects' sheet, in a workbook with several")
-    add("--encoding", metavar="NAME", help="of text that is not UTF-8, such as cp1252 or utf-16")
+    add("--visits-sheet", metavar="NAME", help="the visits' sheet or R data frame, of several")
+    add("--subjects-sheet", metavar="NAME", help="the subjects' sheet or R data frame, of several")
+    add("--encoding", metavar="NAME", help="of text that is not Unicode or cp1252, such as cp1251")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', where 1,234 is in doubt")
     add(
         "--missing",
