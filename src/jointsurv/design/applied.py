@@ -9,7 +9,7 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.design.atoms import Atom
 from jointsurv.design.past import Past
 from jointsurv.design.points import Pieces, Points
-from jointsurv.design.tabulated import FEWEST_POINTS, Cells
+from jointsurv.design.tabulated import FEWEST_POINTS, tabulated
 from jointsurv.spec import expressions
 from jointsurv.spec.associations import Association
 
@@ -46,8 +46,10 @@ class _Curve:
         s = self.elapsed
         if not self.atoms or _is_time(self.atoms, cohort):
             of_one = -np.expm1(-decay * s) / decay if decay else s
+            if not self.atoms:
+                return of_one
             of_elapsed = (s - of_one) / decay if decay else s * s / 2
-            return of_elapsed + cohort.origin * of_one if self.atoms else of_one
+            return of_elapsed + cohort.origin * of_one
         texts = tuple(atom.expression for atom in self.atoms)
         past = self.points.remember((texts, decay), lambda: Past(self.points, texts, decay))
         return past.integrate(self.atoms)
@@ -63,7 +65,8 @@ class Applied:
             return points.product(self.atoms)
         return points.remember(self, lambda: self._values(points))
 
-    def _computed(self, points: Points) -> Floats:
+    def __call__(self, points: Points) -> Floats:
+        """Its values, computed at each point."""
         return self.association.apply(_Curve(self.atoms, points))
 
     def _values(self, points: Points) -> Floats:
@@ -72,10 +75,8 @@ class Applied:
         names = {name for text in texts for name in expressions.variables(text)}
         is_common = names == {points.cohort.time_name} and not self.association.delay
         if not is_common or _is_time(self.atoms, points.cohort) or len(points) < FEWEST_POINTS:
-            return self._computed(points)
-        cells = points.remember((Cells, texts), lambda: Cells(points, texts))
-        values = cells.interpolate(self._computed)
-        return self._computed(points) if values is None else values
+            return self(points)
+        return tabulated(self, texts, points)
 
     def split(self, cohort: Cohort) -> tuple[Pieces, Pieces] | None:
         timed = tuple(atom for atom in self.atoms if atom.split(cohort)[1])

@@ -1,16 +1,20 @@
 """A costly function of time alone, computed at a few times and interpolated at many."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from jointsurv.arrays import Floats
+from jointsurv.arrays import Floats, Ints
+from jointsurv.data.cohort import Cohort
 from jointsurv.design.cuts import cuts_of
 from jointsurv.design.points import Points
+from jointsurv.errors import DataError
 
 # With fewer points than this, a table costs more than it saves.
-FEWEST_POINTS = 5000
+FEWEST_POINTS = 1000
 _CELLS = 64
 _ORDER = 10
 _NODES = chebyshev.chebpts1(_ORDER)
@@ -23,41 +27,73 @@ _NEGLIGIBLE = 1e-13
 _BLOCK = 16384  # Points whose arrays stay in the cache.
 
 
-class Cells:
-    """Time in cells that no cut crosses, and each point's place in its cell, from -1 to 1."""
+@dataclass(frozen=True)
+class _Domain:
+    """Expressions of time alone, from the origin to a round time after it, which shards share."""
 
-    def __init__(self, points: Points, texts: tuple[str, ...]) -> None:
-        cohort = points.cohort.of(np.zeros(1, dtype=np.int64))  # Any one subject will do.
-        last = points.elapsed.max()
-        cuts = cuts_of(cohort, texts, np.array([last])).common
-        cuts = cuts[(cuts > 0) & (cuts <= last * (1 + 1e-9))]
-        edges = np.union1d(np.linspace(0, last * (1 + 1e-6), _CELLS + 1), cuts)
-        middles = (edges[1:] + edges[:-1]) / 2
-        radii = np.diff(edges) / 2
-        self._cell = np.searchsorted(edges[1:-1], points.elapsed)
-        self._place = (points.elapsed - middles[self._cell]) / radii[self._cell]
-        # At a cut the function may jump, and only it knows to which side the cut belongs.
-        self._on_edge = np.flatnonzero(np.abs(self._place) > 1 - 1e-7)
-        nodes = (middles + radii * _NODES[:, None]).ravel()
-        times = np.append(nodes, points.elapsed[self._on_edge])
-        self._sample = Points(cohort, np.zeros(len(times), dtype=np.int64), times)
-        self._n_nodes = len(nodes)
+    texts: tuple[str, ...]
+    origin: float
+    reach: float
+    anyone: Cohort = field(compare=False)  # Of one subject.
 
-    def interpolate(self, function: Callable[[Points], Floats]) -> Floats | None:
-        """The function at the points, unless polynomials do not match it to rounding."""
-        sampled = function(self._sample)
-        series = _TO_CHEBYSHEV @ sampled[: self._n_nodes].reshape(_ORDER, -1)
-        needed = np.abs(series).max(axis=1) > _NEGLIGIBLE * np.abs(sampled).max()
-        if needed[-2:].any():
-            return None
-        count = np.flatnonzero(needed).max(initial=0) + 1
-        coefficients = (_TO_POWERS[:count, :count] @ series[:count])[::-1]
-        values = np.empty(len(self._cell))
-        for start in range(0, len(values), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            total = coefficients[0].take(self._cell[block], out=values[block], mode="clip")
-            for row in coefficients[1:]:
-                total *= self._place[block]
-                total += row.take(self._cell[block], mode="clip")
-        values[self._on_edge] = sampled[self._n_nodes :]
-        return values
+    def points(self, elapsed: Floats) -> Points:
+        return Points(self.anyone, np.zeros(len(elapsed), dtype=np.int64), elapsed)
+
+
+@lru_cache(maxsize=64)
+def _edges(domain: _Domain) -> Floats:
+    """Of cells that no cut crosses."""
+    cuts = cuts_of(domain.anyone, domain.texts, np.array([domain.reach])).common
+    inside = cuts[(cuts > 0) & (cuts < domain.reach)]
+    return np.union1d(np.linspace(0, domain.reach, _CELLS + 1), inside)
+
+
+@lru_cache(maxsize=256)
+def _polynomials(domain: _Domain, function: Callable[[Points], Floats]) -> Floats | None:
+    """Coefficients from the highest power, by cells, if they match the function to rounding."""
+    try:
+        edges = _edges(domain)
+        nodes = edges[:-1] + np.diff(edges) * (1 + _NODES[:, None]) / 2
+        sampled = function(domain.points(nodes.ravel()))
+    except DataError:  # The domain may reach past the last time at which the function is defined.
+        return None
+    series = _TO_CHEBYSHEV @ sampled.reshape(nodes.shape)
+    needed = np.abs(series).max(axis=1) > _NEGLIGIBLE * np.abs(sampled).max()
+    if needed[-2:].any():
+        return None
+    count = np.flatnonzero(needed).max(initial=0) + 1
+    return np.asarray(_TO_POWERS[:count, :count] @ series[:count])[::-1]
+
+
+def _domain(points: Points, texts: tuple[str, ...]) -> _Domain:
+    reach = 2 ** (np.floor(4 * np.log2(points.elapsed.max() or 1) + 1) / 4)
+    anyone = points.cohort.of(np.zeros(1, dtype=np.int64))
+    return _Domain(texts, points.cohort.origin, float(reach), anyone)
+
+
+def _located(elapsed: Floats, edges: Floats) -> tuple[Ints, Floats, Ints]:
+    """Each time's cell, its place there from -1 to 1, and the times that are on an edge."""
+    cell = np.searchsorted(edges[1:-1], elapsed)
+    place = (elapsed - edges[cell]) * (2 / np.diff(edges))[cell] - 1
+    return cell, place, np.flatnonzero(np.abs(place) > 1 - 1e-9)
+
+
+def tabulated(
+    function: Callable[[Points], Floats], texts: tuple[str, ...], points: Points
+) -> Floats:
+    """A function at many points. It reads only the texts, and equal functions give equal values."""
+    domain = points.remember((_Domain, texts), lambda: _domain(points, texts))
+    coefficients = _polynomials(domain, function)
+    if coefficients is None:
+        return function(points)
+    cell, place, on_edge = points.remember(domain, lambda: _located(points.elapsed, _edges(domain)))
+    values = np.empty(len(points))
+    for start in range(0, len(values), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        total = coefficients[0].take(cell[block], out=values[block], mode="clip")
+        for row in coefficients[1:]:
+            total *= place[block]
+            total += row.take(cell[block], mode="clip")
+    if len(on_edge):  # The function may jump there, and only it knows which side counts.
+        values[on_edge] = function(domain.points(points.elapsed[on_edge]))
+    return values
