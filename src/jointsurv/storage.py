@@ -159,7 +159,13 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         "tolerance": content["optimisation"]["tolerance"],
         "max_steps": 100,
     }
-    added = {"estimator": "likelihood", "cluster_df": None, "entry_check": None, "flags": None}
+    added: dict[str, Any] = {
+        "estimator": "likelihood",
+        "cluster_df": None,
+        "entry_check": None,
+        "flags": None,
+    }
+    added["census"] = content["census"] | {"changing": {}, "moving": {}}
     return content | added | {"settings": settings, "model": upgraded_model(content["model"])}
 
 

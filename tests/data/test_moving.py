@@ -136,3 +136,12 @@ def test_the_evidence_is_gathered_from_every_shard(monkeypatch):
     with pytest.raises(js.DataError, match=r"I\(trt \* year\)"):
         likelihood(EXACT["I(trt * year)"])
     assert likelihood(STEPS["switch"]).n_subjects == 312
+
+
+def test_changing_covariates_are_counted_and_stored(tmp_path):
+    rows, subjects = cohort()
+    visits = rows[["id", "year", "bili"]].assign(x=STEPS["switch"](rows))
+    fit = MODEL.fit(visits, subjects, threads=1)
+    switched = int((visits.groupby("id").x.nunique() > 1).sum())
+    fit.save(tmp_path / "fit.json")
+    assert js.load(tmp_path / "fit.json").counts.changing == {"x": switched}

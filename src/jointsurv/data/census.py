@@ -1,7 +1,7 @@
 """Counts over the whole cohort, and the refusals that only they can justify."""
 
 from collections import Counter
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from jointsurv.data import clocks, comparisons
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.columns import shown
-from jointsurv.data.moving import refuse_functions_of_time
+from jointsurv.data.moving import functions_of_time, refuse_held_flat
 from jointsurv.data.options import DataOptions
 from jointsurv.data.shards import Shards
 from jointsurv.errors import DataError, counted, listing
@@ -34,6 +34,9 @@ class Census:
     missing_values: dict[str, int]
     beyond_limits: dict[str, int]
     dropped: dict[str, int]
+    changing: dict[str, int]  # By covariate: the subjects in whom it changes, if any.
+    # Covariates that are functions of time and that only visits need, with the terms for them.
+    moving: dict[str, str]
     # Sums that tell one cohort's outcomes and markers from another's.
     checksums: dict[str, float]
 
@@ -55,6 +58,12 @@ def _count(cohort: Cohort) -> Census:
         beyond[name] += int(np.sum(visits.measured[name] <= limit))
     for name, limit in visits.upper.items():
         beyond[name] += int(np.sum(visits.measured[name] >= limit))
+    changing = {
+        name: count
+        for rows in (cohort.periods, visits)
+        for name in rows.covariates
+        if (count := int(rows.changes_in(name).sum()))
+    }
     events = np.bincount(cohort.cause - CENSORED, minlength=len(cohort.causes) + 1).tolist()
     sums = {f"marker {name}": np.abs(y[seen[name]]).sum() for name, y in visits.measured.items()}
     sums |= {"entry": np.sum(weights * cohort.entry), "exit": np.sum(weights * cohort.exit)}
@@ -71,6 +80,8 @@ def _count(cohort: Cohort) -> Census:
         missing_values={name: int(np.sum(~mask)) for name, mask in seen.items()},
         beyond_limits=dict(beyond),
         dropped=dict(cohort.dropped),
+        changing=changing,
+        moving={},
         checksums={name: float(value) for name, value in sums.items()},
     )
 
@@ -124,5 +135,6 @@ def take_census(spec: Specification, shards: Shards[Cohort], options: DataOption
         _check_visit_clock(spec, shards, census, ids)
     firsts, lasts = zip(*shards.map(clocks.observed_span), strict=True)
     clocks.refuse_calendar_years(spec, min(firsts), max(lasts))
-    refuse_functions_of_time(shards, spec.hazard_covariates, spec.time, census.subjects)
-    return census
+    moving = functions_of_time(shards, census.changing, spec.time, census.subjects)
+    refuse_held_flat(moving, spec.hazard_covariates, spec.time)
+    return replace(census, moving=moving)

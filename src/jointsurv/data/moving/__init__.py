@@ -4,7 +4,7 @@ The hazard holds a visit covariate flat from one visit to the next. That is righ
 diagnosis, and wrong for a precomputed `year * trt`, hinge, age or spline basis.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.moving import patterns
@@ -46,15 +46,20 @@ def _term(paths: Paths, time: str) -> str | None:
     return str(exact) if exact and (likely or exact.is_complete) else likely
 
 
-def refuse_functions_of_time(
+def functions_of_time(
     shards: Shards[Cohort], names: Iterable[str], time: str, n_subjects: int
-) -> None:
-    """Refuse any of these covariates that the visits supply, and that moves between them."""
-    for name in names:
-        paths = sample_paths(shards, name, n_subjects)
-        if paths and (term := _term(paths, time)):
+) -> dict[str, str]:
+    """Those of the covariates that move between the visits that give them, with their terms."""
+    sampled = {name: sample_paths(shards, name, n_subjects) for name in names}
+    return {name: term for name, paths in sampled.items() if paths and (term := _term(paths, time))}
+
+
+def refuse_held_flat(moving: Mapping[str, str], needed: Iterable[str], time: str) -> None:
+    """Refuse any of those functions of time that is needed between visits."""
+    for name in needed:
+        if name in moving:
             raise DataError(
                 f"'{name}' is a function of '{time}', but would be held flat from one visit to the "
-                f"next. In its place, write {term}. If it really moves in steps, give it in "
-                "(start, stop] rows of the subjects table."
+                f"next. In its place, write {moving[name]}. If it really moves in steps, give it "
+                "in (start, stop] rows of the subjects table."
             )
