@@ -149,3 +149,23 @@ def test_every_short_decimal_survives_single_precision():
     np.testing.assert_array_equal(rounding.as_typed(stored), decimals)
     doubles = rng.normal(size=1000)
     np.testing.assert_array_equal(rounding.as_typed(doubles), doubles)
+
+
+@cache
+def _fit():
+    return MODEL.fit(*tables(), threads=1)
+
+
+@blurs
+@pytest.mark.parametrize("landmark", [0.7, 1 / 3])
+def test_a_visit_at_the_landmark(blur, landmark):
+    person = pd.DataFrame({"id": 1, "year": [0, landmark], "bili": [1, 20], "x": [0, 2]})
+
+    def risks(visits, landmark):
+        found = _fit().predict_risk(visits, landmark=landmark, times=[3])
+        return found.select_dtypes("float")
+
+    expected = risks(person, landmark)
+    blurred = blur(person.year)
+    pd.testing.assert_frame_equal(risks(person.assign(year=blurred), landmark), expected)
+    pd.testing.assert_frame_equal(risks(person, float(blurred[1])), expected)

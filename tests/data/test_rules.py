@@ -106,11 +106,16 @@ def test_a_covariate_with_a_stray_value_is_never_a_factor(visits, subjects, term
 
 
 @pytest.mark.parametrize("twin", ["Male", "male ", "male."])
-def test_levels_that_differ_only_in_their_typing_get_a_warning(visits, subjects, twin):
+def test_levels_that_differ_only_in_their_typing_are_refused(visits, subjects, twin):
     spoilt, _ = spoil(subjects.assign(x=subjects.x.map({0: "male", 1: "female"})), "x", twin)
-    with pytest.warns(UserWarning, match=f"'x' has both .*'{twin}'"):
+    with pytest.raises(js.DataError, match=f"'x' has both .*'{twin}'"):
         MODEL.likelihood(visits, spoilt)
     MODEL.likelihood(visits, spoilt.astype({"x": "category"}))
+
+
+def test_genotypes_differ_by_case(visits, subjects):
+    typed = subjects.assign(x=np.resize(["AA", "Aa", "aa"], 200))
+    assert ("1", "x[T.aa]") in MODEL.likelihood(visits, typed).index
 
 
 def test_blank_text_is_a_missing_covariate(visits, subjects):

@@ -1,7 +1,7 @@
 """A table's columns as numbers, times and statuses, or a refusal that says why not."""
 
 import re
-import warnings
+import re
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from jointsurv.errors import DataError, ModelError, listing, refusal
 from jointsurv.spec import expressions, limits
 from jointsurv.spec.model import DAYS_IN, Specification, label
 
+_GENOTYPE = re.compile(r"(([a-z])/?\2)+", re.IGNORECASE)
 _FOR_DATES = 'Dates need a column and a unit, such as origin="birth" and time_unit="years".'
 
 
@@ -40,18 +41,17 @@ def _examples(text: pd.Categorical, rows: Mask) -> str:
     return listing(repr(str(level)) for level in text[rows].unique())
 
 
-def _warn_of_near_twins(name: str, text: pd.Categorical) -> None:
+def _refuse_near_twins(name: str, text: pd.Categorical) -> None:
     """Levels such as Male and male are usually one, though genotypes AA and Aa are not."""
     first: dict[str, str] = {}
     for level in text.categories[: limits.LEVELS]:
-        twin = first.setdefault(" ".join(spelling(level).casefold().split()).rstrip("."), level)
+        plain = " ".join(spelling(level).split()).rstrip(".")
+        twin = first.setdefault(plain if _GENOTYPE.fullmatch(plain) else plain.casefold(), level)
         if twin != level:
-            warnings.warn(
-                f"'{name}' has both {twin!a} and {level!a}, which are taken as different. If "
-                "they are the same, correct the column; if not, make it categorical.",
-                stacklevel=1,
+            raise DataError(
+                f"'{name}' has both {twin!a} and {level!a}. If they are the same, correct the "
+                "column; if not, rename one, or make the column categorical."
             )
-            return
 
 
 class Columns:
@@ -176,7 +176,7 @@ class Columns:
         codes, found = pd.factorize(values, sort=True)
         labels = self._as_the_model_names(shown(text), [label(value) for value in found])
         if is_text(values) and not values.ordered:
-            _warn_of_near_twins(shown(text), values)
+            _refuse_near_twins(shown(text), values)
             numbers = _level_numbers(values)[values.categories.get_indexer(found)]
             labels = [a if np.isnan(b) else label(b) for a, b in zip(labels, numbers, strict=True)]
             known = np.isin(labels, [self.spec.censored_label, *self.spec.named_causes])
@@ -209,7 +209,7 @@ class Columns:
         if is_text(values) and not values.ordered and name in self.spec.numeric_covariates:
             return self.as_numbers(name, values)
         if is_text(values) and not values.ordered:
-            _warn_of_near_twins(name, values)
+            _refuse_near_twins(name, values)
         return values
 
 

@@ -101,6 +101,8 @@ class Visits:
             used = self.keep & has_value
             clocks.refuse_late_clock(spec, self.subject[used], time[used], exit)
         problem = f"'{spec.time}' is after '{shown(spec.outcome.exit)}'"
+        if 4 * np.sum(late & self.keep) > len(late):
+            problem += " (are they on one clock?)"
         self._exclude(late, problem, "visits_after_exit")
         return time
 
