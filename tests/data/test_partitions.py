@@ -244,3 +244,19 @@ def test_a_worker_killed_in_the_middle_of_a_fit(tables, monkeypatch):
     with local_cluster(processes=True) as cluster, Client(cluster) as client:
         assert_same_on_cluster(MODEL, *tables)
     assert "killed" in steps
+
+
+def test_clocks_and_moving_covariates_are_checked_on_the_workers(client, tables):
+    visits, subjects = tables
+    model = MODEL.replace(markers="y ~ t + z + (1 | id)")
+    product = visits.t * visits.id.map(subjects.set_index("id").x)
+    with pytest.raises(js.DataError, match=r"write I\(x \* t\)"):
+        model.fit(scattered(visits.assign(z=product)), scattered(subjects))
+    in_days = subjects.assign(entry=subjects.entry * 365.25, exit=subjects.exit * 365.25)
+    with pytest.raises(js.DataError, match="in years and 'exit' in days"):
+        MODEL.fit(scattered(visits), scattered(in_days))
+    dosed = visits.assign(z=np.random.default_rng(0).normal(size=len(visits)))
+    changing = assert_same_on_cluster(
+        model, dosed, subjects[subjects.id.isin(visits.id)]
+    ).counts.changing
+    assert changing == {"z": (visits.groupby("id").size() > 1).sum()}

@@ -1,7 +1,6 @@
 """A table's columns as numbers, times and statuses, or a refusal that says why not."""
 
 import re
-import re
 from functools import cached_property
 from typing import Any
 
