@@ -62,7 +62,7 @@ def _polynomials(domain: _Domain, function: Callable[[Points], Floats]) -> Float
     if needed[-2:].any():
         return None
     count = np.flatnonzero(needed).max(initial=0) + 1
-    return np.asarray(_TO_POWERS[:count, :count] @ series[:count])[::-1]
+    return np.asarray(_TO_POWERS[:count, :count] @ series[:count], dtype=float)[::-1]
 
 
 def _domain(points: Points, texts: tuple[str, ...]) -> _Domain:

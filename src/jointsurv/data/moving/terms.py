@@ -55,7 +55,7 @@ def _shapes(paths: Paths, name: str, clock: Floats) -> Iterator[tuple[str, Float
     if low < high:
         cut = _shortest(low, high)
         sign, is_past = (">=", clock >= cut) if cut == high else (">", clock > cut)
-        yield f"({name} {sign} {cut:g})", 1.0 * is_past
+        yield f"({name} {sign} {cut:g})", is_past.astype(float)
     if len(k := paths.runs(False, True, True)):
         knot = _knot(after[k + 1] - paths.steps[k + 1] / paths.slopes[k + 2])
         yield f"maximum({name} - {knot:g}, 0)", np.maximum(clock - knot, 0)
