@@ -1,11 +1,14 @@
-"""The speed of score tests against refitting, and their size under the null.
+"""The speed of score tests, and their size.
 
-python bench/scan.py speed [subjects] [candidates]
-python bench/scan.py size [candidates]
+python bench/scan.py speed [subjects] [variants]
+python bench/scan.py memory [subjects] [variants]
+python bench/scan.py size [variants]
+python bench/scan.py direct [cohorts] [subjects]
 """
 
 import sys
 import tempfile
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +17,11 @@ from scipy.special import chdtrc
 from threadpoolctl import threadpool_limits
 from workloads import cpu_seconds
 
+import jointsurv as js
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support import case, coin_and_normal, simulated
+from genotype_files import WRITERS
+from support import case, coin_and_normal, pbc, simulated
 
 LEVELS = (0.05, 1e-4)
 
@@ -30,67 +36,174 @@ def genotypes(rng, subjects, frequencies):
     return counts
 
 
+def array_like(rng, subjects, count):
+    """Frequencies from 0.001 to 0.5, and 0.5% of calls missing."""
+    counts = genotypes(rng, subjects, np.exp(rng.uniform(np.log(0.001), np.log(0.5), count)))
+    for column in counts.T:
+        column[rng.integers(subjects, size=subjects // 200)] = -1
+    return counts
+
+
+def heading(*columns):
+    print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
+
+
 def speed(n=100_000, count=10_000):
-    model, (visits, subjects) = case("cohort").model, simulated("cohort", n)
-    fit, rng, ids = model.fit(visits, subjects, threads=1), np.random.default_rng(0), subjects.id
-    variants = genotypes(rng, n, np.exp(rng.uniform(np.log(0.001), np.log(0.5), count)))
-    larger = model.replace(event={1: model.event + " + g", 2: model.event})
-    start = fit.params.to_dict() | {("1", "g"): 0}
-    refit = np.median(
-        [
-            cpu_seconds(
-                lambda g=g: larger.fit(visits, subjects.assign(g=g), start=start, threads=1)
-            )
-            for g in variants.T[:5]
-        ]
-    )
-    print(f"{count:,} candidates on {n:,} subjects, in CPU seconds on one thread.")
-    print(f"One refit, started from the null fit, takes {refit:.2f} s (the median of five).\n")
-    print("| Candidates | Seconds | Times faster than refitting each |\n| --- | --- | --- |")
+    rng = np.random.default_rng(0)
+    model = case("cohort").model
+    visits, subjects = simulated("cohort", n)
+    components = {f"pc{k}": rng.standard_normal(n) for k in range(10)}
+    adjusted = model.replace(event=" + ".join([model.event, *components]))
+    fit = model.fit(visits, subjects, threads=1)
+    ids = rng.permutation(subjects.id)
+    variants = array_like(rng, n, count)
+    first = np.maximum(variants[:, -1:], 0)
+    start = cpu_seconds(lambda: fit.score_test(first, ids=ids, cause=1))
+    refit = cpu_seconds(lambda: fit.score_test(first, ids=ids, cause=1, refit=1)) - start
+    print(f"{n:,} subjects, in CPU seconds on one thread. One candidate takes {start:.2f} s,")
+    print(f"and each refit {refit:.2f} s.\n")
+    heading("Candidates", "How many", "Seconds", "Further candidates a second")
 
-    def report(name, candidates, **options):
+    def report(name, candidates, size, fit=fit, start=start, **options):
         seconds = cpu_seconds(lambda: fit.score_test(candidates, cause=1, **options))
-        print(f"| {name} | {seconds:.2f} | {refit * count / seconds:,.0f} |", flush=True)
+        rate = size / (seconds - start)
+        print(f"| {name} | {size:,} | {seconds:.2f} | {rate:,.0f} |", flush=True)
 
-    frame = pd.DataFrame(variants, ids, [f"v{k}" for k in range(count)], copy=False)
-    report("Variants of frequency 0.001 to 0.5: int8 dataframe", frame)
+    few = min(count, 2 * 10**8 // n)
+    dosages = np.clip(variants[:, :few] + rng.random((few, n), np.float32).T / 10, 0, 2)
     with tempfile.TemporaryDirectory() as folder:
-        np.save(f"{folder}/variants.npy", variants)
-        report("The same, memory-mapped", np.load(f"{folder}/variants.npy", "r"), ids=ids)
-        frame.to_parquet(f"{folder}/variants.parquet")
-        report("The same, from Parquet", f"{folder}/variants.parquet")
-    exposures = rng.standard_normal((n, count), np.float32)
-    report("Normal: float32 array, row-major", exposures, ids=ids)
-    exposures[rng.integers(n, size=10 * count), np.arange(10 * count) % count] = np.nan
-    report("The same, with missing values in each", exposures, ids=ids)
+        for name, ending, values in [
+            ("`.bed`", ".bed", variants),
+            ("`.pgen` of calls", ".pgen", variants),
+            ("`.pgen` of dosages", ".pgen", dosages),
+            ("`.bgen` of dosages", ".bgen", dosages),
+            ("`.raw`", ".raw", variants[:, : few // 2]),
+        ]:
+            path = Path(folder, "g").with_suffix(ending)
+            WRITERS[ending](path, values, ids)
+            report(name, path, values.shape[1])
+            if ending == ".bed":
+                larger = adjusted.fit(visits, subjects.assign(**components), threads=1)
+                own = cpu_seconds(lambda fit=larger: fit.score_test(first, ids=ids, cause=1))
+                report("`.bed`, with ten more covariates", path, count, larger, own)
+        path = Path(folder, "g.parquet")
+        pd.DataFrame(np.maximum(variants, 0), ids).rename(columns=str).to_parquet(path)
+        report("Parquet of int8", path, count)
+    report("A float32 array of normals", rng.standard_normal((few, n), np.float32).T, few, ids=ids)
 
 
-def size(count=1_000_000, n=5000):
+def memory(n=100_000, count=16_000):
+    visits, subjects = simulated("cohort", n)
+    fit = case("cohort").model.fit(visits, subjects, threads=1)
+    variants = array_like(np.random.default_rng(0), n, count)
+    heading("Variants", "Peak MB allocated by the scan")
+    with tempfile.TemporaryDirectory() as folder:
+        for size in (count // 16, count):
+            WRITERS[".bed"](path := Path(folder, "g.bed"), variants[:, :size], subjects.id)
+            tracemalloc.start()
+            fit.score_test(path, cause=1)
+            print(f"| {size:,} | {tracemalloc.get_traced_memory()[1] / 1e6:.0f} |")
+            tracemalloc.stop()
+
+
+def size(count=500_000, n=5000):
     model, params, design, *_ = case("cohort")
-    rare = params | {"1": params["1"] | {"log_rate": -9.0}}
-    print(f"The share of {count:,} null variants rejected, on {n:,} subjects.\n")
+
+    def fitted(log_rate):
+        truth = params | {"1": params["1"] | {"log_rate": log_rate}}
+        tables = model.simulate(truth, n, covariates=coin_and_normal, seed=1, **design)
+        return model.fit(*tables, threads=1), tables[1].id
+
+    trial = js.JointModel(
+        "log(bili) ~ year + (1 + year | id)",
+        "Surv(exit, status) ~ trt + age + value(bili)",
+        time="year",
+        baseline="weibull",
+    )
+    real = trial.fit(*pbc(), threads=1), pbc()[1].id
+    usual = fitted(params["1"]["log_rate"])
+    print(f"The share of {count:,} null variants rejected.\n")
     columns = [f"{kind} at {level:g}" for kind in ("p_value", "Chi-squared") for level in LEVELS]
-    print(f"| Test | Events | Frequency | {' | '.join(columns)} |\n|{' --- |' * 7}")
-    for name, truth, target in (
-        ("Hazard", params, {"cause": 1}),
-        ("Hazard", rare, {"cause": 1}),
-        ("Marker's slope", params, {"marker": "y", "slope": True}),
+    heading("Test", "Events", "Frequency", *columns)
+    for name, (fit, ids), target, frequencies in (
+        ("PBC, death", real, {"cause": 2}, (0.3, 0.03)),
+        ("PBC, transplant", real, {"cause": 1}, (0.3, 0.03)),
+        ("PBC, bilirubin's slope", real, {"marker": "bili", "slope": True}, (0.3, 0.03)),
+        ("Simulated hazard", usual, {"cause": 1}, (0.3, 0.002)),
+        ("Simulated rare hazard", fitted(-9.0), {"cause": 1}, (0.3, 0.002)),
     ):
-        visits, subjects = model.simulate(truth, n, covariates=coin_and_normal, seed=1, **design)
-        fit, rng = model.fit(visits, subjects, threads=1), np.random.default_rng(2)
-        for frequency in (0.3, 0.01, 0.002):
+        rng = np.random.default_rng(2)
+        for frequency in frequencies:
             batches = (
-                genotypes(rng, n, np.full(min(50_000, count - done), frequency))
+                genotypes(rng, len(ids), np.full(min(50_000, count - done), frequency))
                 for done in range(0, count, 50_000)
             )
-            table = pd.concat(fit.score_test(g, ids=subjects.id, **target) for g in batches)
+            table = pd.concat(fit.score_test(g, ids=ids, **target) for g in batches)
             normal = chdtrc(1, table.statistic)
             shares = [f"{np.mean(p < a):.2g}" for p in (table.p_value, normal) for a in LEVELS]
-            events = fit.counts.events["1"]
+            events = fit.counts.events[str(target["cause"])] if "cause" in target else ""
             print(f"| {name} | {events} | {frequency} | {' | '.join(shares)} |", flush=True)
+
+
+def _age_scale_cohort(n, seed, effects, cohort_effect):
+    """People who enter at 60 to 80, with a variant for each of some effects."""
+    model, params, design, *_ = case("age-scale")
+    names = [f"g{k}" for k in range(len(effects))]
+
+    def covariates(rng, count):
+        variants = {name: rng.binomial(2, 0.3, count) - 0.6 for name in names}
+        sums = {
+            kind: sum(
+                effect.get(kind, 0) * variants[name]
+                for name, effect in zip(names, effects, strict=True)
+            )
+            for kind in ("level", "slope", "direct")
+        }
+        return coin_and_normal(rng, count) | variants | sums
+
+    true_model = model.replace(
+        markers="y ~ t + x + level + slope:I(t - 70) + (1 + t | id)",
+        event={1: model.event + " + direct", 2: model.event},
+    )
+    truth = params | {
+        "y": params["y"] | {"level": 1, "slope:I(t - 70)": 1},
+        "1": params["1"] | {"direct": 1},
+    }
+    design = design | {"entry": (60, 80)}
+    visits, subjects = true_model.simulate(truth, n, covariates=covariates, seed=seed, **design)
+    late = visits.id.map(subjects.set_index("id").entry) - 70
+    return visits.assign(y=visits.y + cohort_effect * late), subjects, names
+
+
+def direct(cohorts=40, n=30_000):
+    """The marker's standard deviation at 70 is 17, so 5 an allele is 0.3 of it."""
+    kinds = {
+        "The marker's level, by 0.3 SD": [{"level": 5}] * 10,
+        "Its slope, by 0.3 SD": [{"slope": 0.135}] * 10,
+        "The hazard directly, by 0.1": [{"direct": 0.1}] * 2,
+        "Both the level and the hazard": [{"level": 5, "direct": 0.1}] * 2,
+    }
+    effects = [effect for kind in kinds.values() for effect in kind]
+    labels = [name for name, kind in kinds.items() for _ in kind]
+    tables = {}
+    for seed in range(cohorts):
+        for mean, cohort_effect in (("Right", 0), ("Omits a birth-cohort effect", 0.5)):
+            visits, subjects, names = _age_scale_cohort(n, seed, effects, cohort_effect)
+            for estimator in ("likelihood", "guarded"):
+                fit = case("age-scale").model.fit(visits, subjects, estimator=estimator, threads=1)
+                table = fit.score_test(subjects[["id", *names]], cause=1)
+                tables[mean, estimator, seed] = table.set_axis(labels)
+    every = pd.concat(tables)
+    heading("The marker's mean", "Null fit", "Variants move", "Tests", "Rejected at 0.05",
+            "Mean z", "SD of z", "Mean effect")  # fmt: skip
+    for keys, rows in every.groupby(level=[0, 1, 3], sort=False):
+        z = rows.effect / rows.std_error
+        rejected = np.mean(rows.p_value < 0.05)
+        found = f"{rejected:.3f} | {z.mean():.2f} | {z.std():.2f} | {rows.effect.mean():.3f}"
+        print(f"| {' | '.join(keys)} | {len(rows)} | {found} |")
 
 
 if __name__ == "__main__":
     chosen, *sizes = sys.argv[1:] or ["speed"]
     with threadpool_limits(1):
-        {"speed": speed, "size": size}[chosen](*map(int, sizes))
+        {"speed": speed, "memory": memory, "size": size, "direct": direct}[chosen](*map(int, sizes))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jointsurv.io.writers import format_table, write_table
     from jointsurv.likelihood.prepared import Likelihood
     from jointsurv.model import JointModel, load
+    from jointsurv.scans.results import inflation_factor, summary_statistics
 
     __version__: str
 
@@ -31,10 +32,12 @@ __all__ = [
     "compare_accuracy",
     "fit_many",
     "format_table",
+    "inflation_factor",
     "likelihood_ratio_test",
     "load",
     "read_table",
     "results_table",
+    "summary_statistics",
     "write_table",
 ]
 # Names are imported when first used, so that the command's help and the kernel need no pandas.
@@ -49,10 +52,12 @@ _HOMES = {
     "compare_accuracy": "fit.comparisons",
     "fit_many": "batch",
     "format_table": "io.writers",
+    "inflation_factor": "scans.results",
     "likelihood_ratio_test": "fit.comparisons",
     "load": "model",
     "read_table": "io.readers",
     "results_table": "fit.comparisons",
+    "summary_statistics": "scans.results",
     "write_table": "io.writers",
 }
 

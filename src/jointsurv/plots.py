@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ from jointsurv.prediction.histories import history
 from jointsurv.prediction.landmarks import Landmark
 from jointsurv.prediction.populations import Setting
 from jointsurv.prediction.terms import Units
-from jointsurv.report import checks, curves, views
+from jointsurv.report import checks, curves, genome, views
 from jointsurv.report import forest as forests
 from jointsurv.report.canvas import axes, axes_for, clock_name, text
 from jointsurv.spec.model import label
@@ -37,6 +37,7 @@ from jointsurv.threads import using_threads
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Settings = Setting | Sequence[Setting] | None
 # Spread evenly over the covariates, this many leave a curve within the width of its line.
@@ -378,3 +379,22 @@ def at_risk(fit: Fit, visits: Any = None, subjects: Any = None, *, ax: Axes | No
     """The number at risk over time, with entries and events, from `Fit.at_risk`."""
     table = fit.at_risk(visits, subjects)
     return curves.at_risk(axes(ax), table, clock_name(fit.model))
+
+
+def manhattan(table: pd.DataFrame, *, threshold: float = 5e-8, ax: Axes | None = None) -> Axes:
+    """The p-values of a table from `Fit.score_test`, along the genome or else in the table's order.
+
+    A line marks the `threshold`, and the highest peaks beyond it are named.
+    """
+    drawn = axes(ax)
+    if ax is None:
+        cast("Figure", drawn.figure).set_figwidth(genome.WIDTH)
+    return genome.manhattan(drawn, table, threshold)
+
+
+def qq(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """The p-values from `Fit.score_test` against uniform ones, with the inflation factor.
+
+    The band holds each of as many independent, uniform p-values with a chance of 95%.
+    """
+    return genome.qq(axes(ax), table)

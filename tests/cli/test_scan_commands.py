@@ -1,10 +1,12 @@
 """jointsurv scan and jointsurv fit-many."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from genotype_files import write_bed
 from support import fitted, simulated
 
 from jointsurv.cli import main
@@ -43,6 +45,24 @@ def test_scan_needs_ids(candidates, name, capsys):
     nameless.to_parquet("g.parquet")
     assert main(["scan", "fit.json", *DATA, "--candidates", name, "--cause", "1"]) == 2
     assert "column 'id'" in capsys.readouterr().err
+
+
+def test_scan_of_genotypes_to_tables_and_figures(candidates, capsys):
+    calls = np.random.default_rng(0).integers(3, size=(990, 12), dtype=np.int8)
+    write_bed("g.bed", calls, candidates.id[:990])
+    files = ["-o", "all.csv", "--summary-statistics", "ssf.tsv.gz", "--checkpoint", "scan.db"]
+    figures = ["--manhattan", "m.svg", "--qq", "q.pdf"]
+    scan = ["scan", "fit.json", *DATA, "--cause", "1", *files]
+    assert main([*scan, "--candidates", "g.bed", *figures]) == 0
+    expected = fitted("cohort").score_test("g.bed", cause=1)
+    for table in (pd.read_csv("all.csv"), pd.read_csv("ssf.tsv.gz", sep="\t")):
+        np.testing.assert_allclose(table.p_value, expected.p_value, rtol=1e-6)
+    assert "Chromosome" in Path("m.svg").read_text()
+    assert Path("q.pdf").read_bytes().startswith(b"%PDF")
+    assert "10 of 1,000 subjects have no genotypes" in capsys.readouterr().err
+    candidates.to_csv("g.csv", index=False)
+    assert main([*scan, "--candidates", "g.csv"]) == 2
+    assert "--summary-statistics needs a .bed" in capsys.readouterr().err
 
 
 @pytest.mark.usefixtures("candidates")

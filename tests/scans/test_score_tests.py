@@ -6,11 +6,11 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import stats
-from support import case, coin_and_normal, fitted, simulated
+from support import case, coin_and_normal, fitted, pbc, simulated
 
 import jointsurv as js
 from jointsurv.scans import candidates as candidate_tables
-from jointsurv.scans.saddlepoint import Saddlepoint
+from jointsurv.scans.saddlepoint import Histograms, Saddlepoint
 
 MODEL = case("cohort").model
 NUMBERS = ["statistic", "p_value", "effect", "std_error"]
@@ -31,6 +31,18 @@ def fit():
     return fitted("cohort")
 
 
+@pytest.fixture(scope="module")
+def trial():
+    visits, subjects = pbc()
+    model = js.JointModel(
+        "log(bili) ~ year + (1 + year | id)",
+        "Surv(exit, status) ~ trt + age + value(bili)",
+        time="year",
+        baseline="weibull",
+    )
+    return model.fit(visits, subjects), subjects.id
+
+
 def assert_near_refits(table, within=0.12):
     assert table.refit_failure.isna().all()
     z, refit_z = np.sqrt(table.statistic), stats.norm.isf(table.refit_p_value / 2)
@@ -42,7 +54,6 @@ def assert_near_refits(table, within=0.12):
 @pytest.mark.parametrize(
     ("target", "change", "name"),
     [
-        ({"cause": 2}, {"event": {1: MODEL.event, 2: MODEL.event + " + g"}}, ("2", "g")),
         ({"marker": "y"}, {"markers": "y ~ t + x + g + (1 + t | id)"}, ("y", "g")),
         (
             {"marker": "y", "slope": True},
@@ -64,15 +75,69 @@ def test_agrees_with_adding_the_term_to_the_formula(fit, tables, target, change,
     assert_near_refits(table, within=0.03)
 
 
+@pytest.mark.parametrize("entry_handling", ["entrants", "source"])
+def test_a_hazard_s_test_is_of_the_direct_effect(tables, entry_handling):
+    visits, subjects = tables
+    model = MODEL.replace(entry_handling=entry_handling)
+    first = subjects.id.map(visits.groupby("id").y.first()).fillna(0)
+    subjects = subjects.assign(g=noise(subjects).g0.to_numpy() + 4 * subjects.x + first / 4)
+    table = model.fit(visits, subjects).score_test(subjects[["id", "g"]], cause=1, refit=1)
+    indirect = model.replace(markers="y ~ t + x + g + t:g + (1 + t | id)")
+    both = indirect.replace(event={1: MODEL.event + " + g", 2: MODEL.event})
+    if entry_handling == "entrants":
+        larger = both.fit(visits, subjects, estimator="guarded")
+        expected = larger.wald_test(("1", "g"))
+    else:
+        larger = both.fit(visits, subjects)
+        expected = js.likelihood_ratio_test(indirect.fit(visits, subjects), larger)
+    assert table.refit_p_value["g"] == pytest.approx(expected.p_value, rel=0.01)
+    assert table.refit_effect["g"] == pytest.approx(larger.params["1", "g"], rel=0.01)
+    assert_near_refits(table)
+
+
+@pytest.mark.parametrize("estimator", ["likelihood", "guarded"])
+def test_a_variant_that_moves_only_the_marker_is_no_hit(estimator):
+    """On the age scale, where selection and a mean that leaves out x would both make it one."""
+    model, params, design, *_ = case("age-scale")
+    moved = model.replace(markers="y ~ t + x + g + (1 + t | id)")
+    truth = params | {"y": params["y"] | {"g": 12.0}, "1": params["1"] | {"value(y)": 0.04}}
+    truth["1"]["log_rate"] = -11.8
+    visits, subjects = moved.simulate(
+        truth,
+        4000,
+        covariates=lambda rng, n: coin_and_normal(rng, n) | {"g": rng.binomial(2, 0.3, n)},
+        seed=0,
+        **design | {"entry": (60, 80)},
+    )
+    fit = model.replace(markers="y ~ t + (1 + t | id)").fit(visits, subjects, estimator=estimator)
+    assert fit.score_test(subjects[["id", "g"]], marker="y").p_value["g"] < 1e-50
+    found = fit.score_test(subjects[["id", "g"]], cause=1, refit=1).loc["g"]
+    assert min(found.p_value, found.refit_p_value) > 0.05
+
+
+@pytest.mark.parametrize(
+    "target", [{"cause": 1}, {"cause": 2}, {"marker": "bili"}, {"marker": "bili", "slope": True}]
+)
+def test_size_on_a_small_real_cohort(trial, target):
+    fit, ids = trial
+    rng = np.random.default_rng(0)
+    for g in (rng.standard_normal((10_000, len(ids))), rng.binomial(2, 0.1, (10_000, len(ids)))):
+        p_values = fit.score_test(g.T, ids=ids, **target).p_value
+        assert np.mean(p_values < 0.05) == pytest.approx(0.05, abs=0.007)
+
+
 def test_an_exponential_hazard_has_a_closed_form(tables):
     subjects = tables[1]
-    model = js.JointModel(None, "Surv(entry, exit, status) ~ 1", time="t", baseline="exponential")
-    g, had, time = noise(subjects).g0, subjects.status == 1, subjects.exit - subjects.entry
+    model = js.JointModel(None, "Surv(exit, status) ~ 1", time="t", baseline="exponential")
+    g = noise(subjects).g0
+    had = subjects.status == 1
+    time = subjects.exit
     expected = (time * had.sum() / time.sum()).to_numpy()
     centred = g.to_numpy() - np.average(g, weights=expected)
     score, information = centred @ had, expected @ centred**2
     found = model.fit(None, subjects).score_test(g, cause=1).loc["g0"]
-    assert found.statistic == pytest.approx(score**2 / information, rel=1e-3)
+    dispersion = np.sum((had - expected) ** 2) / (had.sum() - expected @ expected / had.sum())
+    assert found.statistic == pytest.approx(score**2 / information / dispersion, rel=1e-3)
     assert found.effect == pytest.approx(score / information, rel=1e-3)
 
 
@@ -85,7 +150,11 @@ def graded(visits):
     [
         ({"mass_points": 2, "markers": "y ~ t + (1 | id)"}, {"n_starts": 1}, {"cause": 1}),
         ({"markers": "y ~ 0 + t + (1 | id)"}, {}, {"marker": "y"}),
-        ({"markers": "y ~ (1 | id)", "family": "ordinal"}, {}, {"marker": "y", "slope": True}),
+        (  # It lacks the marker's trend, which only a robust refit allows for as the scan does.
+            {"markers": "y ~ (1 | id)", "family": "ordinal"},
+            {"se": "robust"},
+            {"marker": "y", "slope": True},
+        ),
         ({"markers": "y ~ (1 | id)", "family": "ordinal"}, {}, {"marker": "y"}),
         ({"event": "Surv(entry, exit, status) ~ strata(x) + random(y)"}, {}, {"cause": 1}),
         ({"entry_handling": "reset", "baseline": "piecewise"}, {}, {"cause": "1"}),
@@ -157,6 +226,26 @@ def test_size_where_only_those_at_high_risk_vary(rare_events):
     assert np.mean(table.p_value < 0.05) == pytest.approx(0.05, abs=0.015)
 
 
+def test_size_where_only_those_whom_the_model_misjudges_vary(tables):
+    """A held coefficient gives them a fifth of their events, so information alone rejects 35%."""
+    rng = np.random.default_rng(0)
+    subjects = tables[1].assign(x=1 * (tables[1].id % 5 == 0))
+    subjects["status"] = 1 * (rng.random(len(subjects)) < np.where(subjects.x, 0.4, 0.2))
+    model = js.JointModel(None, "Surv(entry, exit, status) ~ x", time="t", baseline="exponential")
+    fit = model.fit(None, subjects, fixed={"1": {"x": -1}})
+    g = subjects.x.to_numpy() * rng.choice([-1.0, 1.0], (4000, len(subjects)))
+    p_values = fit.score_test(g.T, ids=subjects.id).p_value
+    assert np.mean(p_values < 0.05) < 0.1
+
+
+def test_size_with_sampling_weights_that_go_with_the_candidates(tables):
+    subjects = tables[1].assign(k=8 - 7 * tables[1].x)
+    fit = MODEL.fit(tables[0], subjects, weights="k")
+    g = np.random.default_rng(0).random((5000, len(subjects))) < 0.1 + 0.5 * subjects.x.to_numpy()
+    p_values = fit.score_test(g.T, ids=subjects.id, marker="y").p_value
+    assert np.mean(p_values < 0.05) == pytest.approx(0.05, abs=0.012)
+
+
 def test_a_marker_with_mass_points_agrees_with_a_refit(tables):
     model = MODEL.replace(markers="y ~ t + (1 | id)", mass_points=2)
     truth = model.fit(*tables, n_starts=1)
@@ -166,14 +255,28 @@ def test_a_marker_with_mass_points_agrees_with_a_refit(tables):
     assert_near_refits(fit.score_test(noise(subjects, 1), marker="y", refit=1))
 
 
+def saddlepoint_of(scores, exposures, exposure, z):
+    """The p-values of a candidate that is constant over this much exposure."""
+    tail = Saddlepoint(scores, exposures, np.ones(len(scores)))
+    ones = np.ones(len(z))
+    return tail.p_values(Histograms(np.arange(len(z)), ones / exposure**0.5, ones * exposure), z)
+
+
+WAITS = stats.expon.ppf((np.arange(200_000) + 0.5) / 200_000)
+
+
 def test_the_saddlepoint_matches_a_gamma_tail():
-    scores = stats.expon.ppf((np.arange(200_000) + 0.5) / 200_000)
-    column = np.zeros(len(scores))
-    column[:10] = 10**-0.5
     z = np.array([2.0, 4.0, 6.0])
-    found = Saddlepoint(scores, np.ones(len(scores))).p_values([column] * 3, z, np.ones(3))
     exact = stats.gamma.sf(10 + z * 10**0.5, 10) + stats.gamma.cdf(10 - z * 10**0.5, 10)
-    np.testing.assert_allclose(found, exact, rtol=0.03)
+    np.testing.assert_allclose(saddlepoint_of(WAITS, 1 + 0 * WAITS, 10, z), exact, rtol=0.03)
+
+
+def test_the_saddlepoint_knows_that_events_end_exposure():
+    """Ten carriers all die, so their exposure is gamma. Less than nothing is out of reach."""
+    for exposure in (4.0, 2.5):
+        z = np.array([(10 - exposure) / exposure**0.5])
+        found = saddlepoint_of(1 - WAITS, WAITS, exposure, z)
+        assert found == pytest.approx(stats.gamma.cdf(exposure, 10), rel=0.1)
 
 
 def test_every_source_and_order_gives_the_same_table(fit, tables, tmp_path, monkeypatch):
@@ -198,6 +301,17 @@ def test_every_source_and_order_gives_the_same_table(fit, tables, tmp_path, monk
         (np.ma.masked_equal(g.fillna(-9).to_numpy(), -9), labels),
     ]:
         pd.testing.assert_frame_equal(fit.score_test(source, cause=1, **options), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "k"}, {"cluster": "home"}])
+@pytest.mark.parametrize("markers", ["y ~ t + x + (1 | id)", "y ~ 0 + t + (1 | id)"])
+def test_counts_and_floats_give_the_same_table(tables, options, markers):
+    subjects = tables[1].assign(k=1 + tables[1].id % 4, home=tables[1].id // 3)
+    fit = MODEL.replace(markers=markers).fit(tables[0], subjects, **options)
+    g = np.random.default_rng(0).binomial(2, np.geomspace(1e-4, 0.9, 150), (len(subjects), 150))
+    counts, floats = (fit.score_test(v, ids=subjects.id, marker="y") for v in (g, 1.0 * g))
+    assert {"saddlepoint", "untested: constant"} <= set(counts.method)
+    pd.testing.assert_frame_equal(counts, floats, rtol=1e-5)
 
 
 def test_missing_constant_and_collinear_candidates(fit, tables):

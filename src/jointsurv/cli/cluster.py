@@ -1,9 +1,25 @@
-"""Tables that the workers of a Dask cluster read, for jointsurv fit --scheduler."""
+"""The Dask cluster that --scheduler names, and tables that its workers read."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    """Gives a client of a scheduler that has workers."""
+    from jointsurv.errors import optional
+
+    distributed = optional("distributed", "dask")
+    try:
+        client = distributed.Client(address)
+    except ValueError as error:
+        raise OSError(f"'{address}' is not a scheduler's address: {error}") from None
+    with client:
+        if not client.nthreads():
+            raise OSError(f"The scheduler at '{address}' has no workers.")
+        yield client
 
 
 @contextmanager
@@ -26,7 +42,6 @@ def tables_on_cluster(
     from jointsurv.io.readers import naming
 
     dataframe = optional("dask.dataframe", "dask")
-    distributed = optional("distributed", "dask")
 
     def read(path: str | None) -> Any:
         if path is None:
@@ -56,11 +71,5 @@ def tables_on_cluster(
 
     if visits_path is None and subjects_path is None:
         raise DataError("Name the data with --visits, --subjects or both.")
-    try:
-        client = distributed.Client(address)
-    except ValueError as error:
-        raise OSError(f"'{address}' is not a scheduler's address: {error}") from None
-    with client:
-        if not client.nthreads():
-            raise OSError(f"The scheduler at '{address}' has no workers.")
+    with connected(address):
         yield read(visits_path), read(subjects_path)

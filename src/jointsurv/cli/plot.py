@@ -1,14 +1,11 @@
 """jointsurv plot"""
 
-from argparse import ArgumentTypeError, Namespace
-from pathlib import Path
+from argparse import Namespace
 from typing import Any
 
-from jointsurv.cli import inputs
+from jointsurv.cli import inputs, outputs
 from jointsurv.cli.menus import Choice, Menu
-from jointsurv.cli.paths import Output
 
-_ENDINGS = (".png", ".pdf", ".svg", ".tif", ".tiff", ".jpg")
 _CURVES = ("times", "at", "by", "level")
 _WINDOW = ("horizon", "after")
 _CHOICES = [
@@ -33,30 +30,16 @@ _CHOICES = [
 MENU = Menu({choice.method.replace("_", "-"): choice for choice in _CHOICES}, selector="kind")
 
 
-def _figure_path(path: str) -> Output:
-    if Path(path).suffix.lower() not in _ENDINGS:
-        raise ArgumentTypeError(f"a figure's name must end in one of {', '.join(_ENDINGS)}")
-    return Output(path)
-
-
 def add_to(subparsers: Any) -> None:
     usage = "FIT --visits FILE --subjects FILE -o FILE"
     parser = MENU.bare_parser(subparsers, "plot", "draw a figure of a stored fit", usage)
-    parser.add_argument(
-        "-o", "--output", type=_figure_path, required=True, metavar="FILE", help=", ".join(_ENDINGS)
-    )
+    outputs.add_figure_flag(parser, "-o", "--output", help="the figure", required=True)
     inputs.add_stored_fit(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace) -> None:
     from jointsurv import plots
-    from jointsurv.errors import optional
-    from jointsurv.io.files import replacing
 
-    optional("matplotlib", "plots").use("agg")
     fit, name, given = MENU.loaded(arguments)
-    figure = getattr(plots, name)(fit, **given).figure
-    with replacing(arguments.output) as temporary:
-        figure.savefig(temporary, dpi=300)
-    optional("matplotlib.pyplot", "plots").close(figure)
+    outputs.write_figure(lambda: getattr(plots, name)(fit, **given), arguments.output)

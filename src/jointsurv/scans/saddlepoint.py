@@ -1,84 +1,129 @@
-"""Tail probabilities of a sum of fixed values times draws from the subjects' scores.
+"""Tail probabilities of a sum of fixed values times the subjects' scores.
 
-The draws' cumulant generating function is the scores' empirical one, and the tail is
-Barndorff-Nielsen's r* form of the saddlepoint approximation.
+Each subject's score s is taken as one martingale, watched for an exposure e that is the subject's
+own. Its cumulant function per unit of exposure, k, is the root of Wald's identity over the cohort:
+the mean of exp(t s - k(t) e) is 1. For events, that gives exp(t) - 1 - t, whether they are rare or
+end most subjects' exposure. For equal exposures, it gives the scores' empirical cumulant function.
+
+The tail is Barndorff-Nielsen's r*, in Skovgaard's form for the family that those tilts make.
 """
 
-from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.interpolate import CubicHermiteSpline
 from scipy.special import log_ndtr
 
-from jointsurv.arrays import Floats, group_sums
+from jointsurv.arrays import Floats, Ints, group_sums
 
-_SCORE_BINS, _VALUE_BINS = 1024, 48
-# The largest tilt, for scores of variance 1. Beyond it, only the most extreme score has weight.
-_MOST_TILT = 2000.0
-_BISECTIONS = 32
+_SCORE_BINS = 256
+_EXPOSURE_BINS = 24
+# For scores of variance 1. Beyond the largest tilt, only the most extreme subject has weight.
+_TILTS = 0.05 * np.sinh(np.linspace(-1, 1, 201) * np.arcsinh(200 / 0.05))
+_MOST_STEPS = 60
 
 
-def _binned(values: Floats, counts: Floats, size: int) -> tuple[Floats, Floats]:
-    """The mean and the count in each bin of equal width. They keep the total exactly."""
+def bin_of(values: Floats, size: int) -> Ints:
+    """Each value's place among bins of equal width."""
     low = values.min()
-    bins = ((values - low) * ((size - 1) / (values.max() - low or 1))).astype(np.int64)
-    totals = group_sums(bins, counts, size)
-    return group_sums(bins, counts * values, size) / np.where(totals > 0, totals, 1), totals
+    return np.asarray((values - low) * ((size - 1) / (values.max() - low or 1)), dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Histograms:
+    """Some candidates' values, and the exposure at each. Rows are in order of candidate."""
+
+    candidate: Ints
+    values: Floats
+    exposures: Floats
+
+    def total(self, terms: Floats) -> Floats:
+        """By candidate: the sum of the terms, weighted by exposure."""
+        return group_sums(self.candidate, self.exposures * terms, 0)
+
+
+@dataclass(frozen=True)
+class _Cumulants:
+    function: CubicHermiteSpline
+    slope: CubicHermiteSpline
+    # By tilt: the covariance of a subject's log tilt with its derivative, over what it would be if
+    # exposure did not depend on the score.
+    stopping: Floats
 
 
 class Saddlepoint:
-    """`counts` says how many subjects each score stands for."""
+    """`counts` says how many subjects each score stands for. Exposures have a mean of 1."""
 
-    def __init__(self, scores: Floats, counts: Floats) -> None:
-        centred = scores - np.average(scores, weights=counts)
-        self._scores = centred / (np.sqrt(np.average(centred**2, weights=counts)) or 1)
-        self._counts = counts
-        self.kurtosis = float(np.average(self._scores**4, weights=counts))
+    def __init__(self, scores: Floats, exposures: Floats, counts: Floats) -> None:
+        bins = bin_of(scores, _SCORE_BINS) * _EXPOSURE_BINS
+        bins += bin_of(np.log(exposures), _EXPOSURE_BINS)
+        bins = np.unique(bins, return_inverse=True)[1]
+        totals = group_sums(bins, counts, 0)
+        self._shares = totals / totals.sum()
+        self._exposures = group_sums(bins, counts * exposures, 0) / totals
+        scores = group_sums(bins, counts * scores, 0) / totals
+        scores -= self._exposures * (self._shares @ scores)
+        self._scores = scores / (np.sqrt(self._shares @ scores**2) or 1)
+        self.kurtosis = float(self._shares @ self._scores**4)
 
     @cached_property
-    def _generating(self) -> tuple[CubicHermiteSpline, CubicHermiteSpline]:
-        """The generating function, and its derivative."""
-        scores, counts = _binned(self._scores, self._counts, _SCORE_BINS)
-        scores, shares = scores[counts > 0], counts[counts > 0] / counts.sum()
-        tilts = 0.1 * np.sinh(np.linspace(-1, 1, 801) * np.arcsinh(_MOST_TILT / 0.1))
-        exponents = np.outer(tilts, scores)
-        largest = exponents.max(axis=1)
-        tilted = shares * np.exp(exponents - largest[:, None])
-        total = tilted.sum(axis=1)
-        mean = tilted @ scores / total
-        variance = (tilted * (scores - mean[:, None]) ** 2).sum(axis=1) / total
-        return (
-            CubicHermiteSpline(tilts, largest + np.log(total), mean),
-            CubicHermiteSpline(tilts, mean, variance),
+    def _cumulants(self) -> _Cumulants:
+        scores, exposures = self._scores, self._exposures
+        exponents = np.outer(_TILTS, scores) + np.log(self._shares)
+        # No one term can exceed 1. From that bound, Newton's steps rise to the root.
+        function = (exponents / exposures).max(axis=1)
+        for _ in range(_MOST_STEPS):
+            logs = exponents - np.outer(function, exposures)
+            tilted = np.exp(logs)
+            total = tilted.sum(axis=1)
+            if np.abs(total - 1).max() < 1e-11:
+                break
+            function += np.log(total) * total / (tilted @ exposures)
+        slope = tilted @ scores / (tilted @ exposures)
+        derivatives = scores - np.outer(slope, exposures)
+        variance = (tilted * derivatives**2).sum(axis=1)
+        covariance = (tilted * derivatives * (logs - np.log(self._shares))).sum(axis=1)
+        is_known = np.abs(_TILTS) * variance > 1e-9
+        return _Cumulants(
+            CubicHermiteSpline(_TILTS, function, slope),
+            CubicHermiteSpline(_TILTS, slope, variance / (tilted @ exposures)),
+            np.divide(covariance, _TILTS * variance, out=np.ones_like(_TILTS), where=is_known),
         )
 
-    def _log_upper_tail(self, values: Floats, counts: Floats, copies: Floats, z: Floats) -> Floats:
-        """Each row's sum has variance 1."""
-        function, slope = self._generating
-        lost = np.maximum(1 - (counts * values**2).sum(axis=1), 0)  # In binning. Taken as normal.
-        target, weighted = z / np.sqrt(copies), counts * values
-        high = np.log(_MOST_TILT / np.abs(values).max(axis=1))
-        low = high - 25
-        for _ in range(_BISECTIONS):
-            tilt = np.exp(middle := (low + high) / 2)
-            above = (weighted * slope(tilt[:, None] * values)).sum(axis=1) + lost * tilt > target
-            low, high = np.where(above, low, middle), np.where(above, middle, high)
-        at = tilt[:, None] * values
-        generated = (counts * function(at)).sum(axis=1) + lost * tilt**2 / 2
-        curvature = (weighted * values * slope(at, 1)).sum(axis=1) + lost
-        w = np.sqrt(2 * copies * (tilt * target - generated))
-        v = tilt * np.sqrt(copies * np.maximum(curvature, 1e-300))
+    def _tilt(self, bins: Histograms, lost: Floats, z: Floats) -> Floats:
+        """Where the sum's mean is z, by Newton's steps that stay within a bracket."""
+        slope = self._cumulants.slope
+        firsts = np.flatnonzero(np.diff(bins.candidate, prepend=-1))
+        low = np.zeros(len(z))
+        high = _TILTS[-1] / np.maximum.reduceat(np.abs(bins.values), firsts)
+        tilt = np.minimum(z, high / 2)
+        for _ in range(_MOST_STEPS):
+            at = tilt[bins.candidate] * bins.values
+            excess = bins.total(bins.values * slope(at)) + lost * tilt - z
+            if np.all((np.abs(excess) < 1e-6) | (high - low < 1e-4 * high)):
+                break
+            low = np.where(excess < 0, tilt, low)
+            high = np.where(excess < 0, high, tilt)
+            step = tilt - excess / (bins.total(bins.values**2 * slope(at, 1)) + lost)
+            tilt = np.where((low <= step) & (step <= high), step, (low + high) / 2)
+        return tilt
+
+    def _log_upper_tail(self, bins: Histograms, z: Floats) -> Floats:
+        cumulants = self._cumulants
+        lost = np.maximum(1 - bins.total(bins.values**2), 0)  # In binning. It is taken as normal.
+        tilt = self._tilt(bins, lost, z)
+        at = tilt[bins.candidate] * bins.values
+        generated = bins.total(cumulants.function(at)) + lost * tilt**2 / 2
+        curvatures = bins.values**2 * np.maximum(cumulants.slope(at, 1), 1e-300)
+        stopped = bins.total(curvatures * np.interp(at, _TILTS, cumulants.stopping)) + lost
+        r = np.sqrt(2 * (tilt * z - generated))
+        u = tilt * stopped / np.sqrt(bins.total(curvatures) + lost)
         # At the edge of the sum's range r* fails, and Chernoff's bound is exact.
-        return np.asarray(np.minimum(log_ndtr(-w - np.log(v / w) / w), -(w**2) / 2))
+        return np.asarray(np.fmin(log_ndtr(-r - np.log(u / r) / r), -(r**2) / 2))
 
-    def p_values(self, columns: Iterable[Floats], z: Floats, copies: Floats) -> Floats:
-        """For each column of values, whose squares sum to 1: the chance of a sum beyond -z or z.
-
-        `copies` multiplies the number of subjects. That gives the sum a known variance in the way
-        that more time at risk does, with less skew.
-        """
-        bins = [_binned(column, self._counts, _VALUE_BINS) for column in columns]
-        values, counts = np.moveaxis(np.array(bins), 1, 0)
-        tails = [self._log_upper_tail(side * values, counts, copies, np.abs(z)) for side in (-1, 1)]
+    def p_values(self, bins: Histograms, z: Floats) -> Floats:
+        """The chance of a sum beyond -z or z. The values are scaled to give it a variance of 1."""
+        mirrored = Histograms(bins.candidate, -bins.values, bins.exposures)
+        tails = [self._log_upper_tail(side, np.abs(z)) for side in (bins, mirrored)]
         return np.asarray(np.minimum(np.exp(np.logaddexp(*tails)), 1))
