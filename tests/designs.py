@@ -33,6 +33,6 @@ def design(right, learnt_from, applied_to):
         learn(model, split(assemble(model, learnt_from, None)), ["1"]).markers[0].columns.fixed
     )
     points = Points.of_visits(assemble(model, applied_to, None), "y")
-    centres = [sum(atom.centre for atom in column.atoms) for column in columns]
-    matrix = points.matrix([column.atoms for column in columns]).T + centres
+    centres = [sum(regressor.centre for regressor in column.regressors) for column in columns]
+    matrix = points.matrix([column.regressors for column in columns]).T + centres
     return pd.DataFrame(matrix, columns=[column.name for column in columns])

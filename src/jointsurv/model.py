@@ -24,7 +24,8 @@ from jointsurv.estimation.fitting import FitOptions, estimate
 from jointsurv.fit import Fit
 from jointsurv.io.files import PathLike
 from jointsurv.likelihood.prepared import Likelihood
-from jointsurv.spec.model import ENTRY_HANDLING, Specification
+from jointsurv.spec.entry import ENTRY_TREATMENTS
+from jointsurv.spec.model import Specification
 from jointsurv.threads import using_threads
 
 
@@ -199,9 +200,9 @@ class JointModel(Specification):
         treatment. One that did not converge is left empty, with a warning.
         """
         tables = {}
-        for handling in ENTRY_HANDLING:
+        for handling, treatment in ENTRY_TREATMENTS.items():
             # Knots on the common clock mean nothing once clocks are reset.
-            knots = None if handling == "reset" and self.entry_handling != "reset" else self.knots
+            knots = None if treatment.restarts and not self.entry.restarts else self.knots
             fit = self.replace(entry_handling=handling, knots=knots).fit(
                 visits, subjects, **options
             )

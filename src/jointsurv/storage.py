@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from jointsurv.data.options import DataOptions
-from jointsurv.design.atoms import Atom
 from jointsurv.design.encoding import Encoding
 from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import nested
+from jointsurv.design.regressors import Regressor
 from jointsurv.errors import DataError, ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.io.files import PathLike, replacing
@@ -92,35 +92,35 @@ def _typed(kind: Any, value: Any) -> Any:
     raise TypeError(f"{value!r:.40} is not of the type {kind.__name__}")
 
 
-def _atoms(part: Any) -> Iterator[Atom]:
-    if isinstance(part, Atom):
+def _regressors(part: Any) -> Iterator[Regressor]:
+    if isinstance(part, Regressor):
         yield part
     elif isinstance(part, tuple):
         for item in part:
-            yield from _atoms(item)
+            yield from _regressors(item)
     elif is_dataclass(part):
-        yield from _atoms(tuple(getattr(part, field.name) for field in fields(part)))
+        yield from _regressors(tuple(getattr(part, field.name) for field in fields(part)))
 
 
-def _check_atom(atom: Atom, spec: Specification) -> None:
+def _check_regressor(regressor: Regressor, spec: Specification) -> None:
     """Refuse now whatever would fail, or reach past the model's columns, in a prediction."""
-    names = expressions.variables(atom.expression)
+    names = expressions.variables(regressor.expression)
     if not set(names) <= {spec.time, *spec.covariates}:
-        raise ValueError(f"'{atom.expression}' reads a column that its model does not")
-    if len(atom.contrast) != len(atom.levels):
-        raise ValueError(f"the contrasts of '{atom.expression}' do not match its levels")
+        raise ValueError(f"'{regressor.expression}' reads a column that its model does not")
+    if len(regressor.contrast) != len(regressor.levels):
+        raise ValueError(f"the contrasts of '{regressor.expression}' do not match its levels")
     width = 1
-    if expressions.learns(atom.expression):
-        width = len(np.atleast_2d(expressions.evaluate(atom.expression, lambda _: np.ones(2))))
-    if atom.column not in range(width):
-        raise ValueError(f"'{atom.expression}' has no column {atom.column}")
+    if expressions.learns(regressor.expression):
+        width = len(np.atleast_2d(expressions.evaluate(regressor.expression, lambda _: np.ones(2))))
+    if regressor.column not in range(width):
+        raise ValueError(f"'{regressor.expression}' has no column {regressor.column}")
 
 
 def _estimate(content: dict[str, Any], model: type[Specification]) -> Estimate:
     spec, encoding = model(**content["model"]), _typed(Encoding, content["encoding"])
-    for atom in set(_atoms(encoding)):
-        _check_atom(atom, spec)
-    if not all(a < b for cause in encoding.causes for a, b in pairwise(cause.knots)):
+    for regressor in set(_regressors(encoding)):
+        _check_regressor(regressor, spec)
+    if not all(a < b for cause in encoding.processes for a, b in pairwise(cause.knots)):
         raise ValueError("a baseline's knots do not rise")
     layout = Layout(spec, encoding)
     size, hints = len(layout.parameters), typing.get_type_hints(Estimate)
@@ -151,8 +151,17 @@ def _estimate(content: dict[str, Any], model: type[Specification]) -> Estimate:
     return estimate
 
 
+def _renamed(part: Any) -> Any:
+    """Format 1's encoding, with today's keys."""
+    if isinstance(part, dict):
+        keys = {"atoms": "regressors", "causes": "processes"}
+        return {keys.get(key, key): _renamed(value) for key, value in part.items()}
+    return list(map(_renamed, part)) if isinstance(part, list) else part
+
+
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """Every fit of that format is a maximum, with normal intervals."""
+    content = content | {"encoding": _renamed(content["encoding"])}
     settings = {
         "estimator": "likelihood",
         "backend": "native",

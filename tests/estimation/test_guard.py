@@ -138,8 +138,8 @@ def test_the_sandwich_is_the_spread_of_the_influence_of_each_subject():
     fit = model.fit(visits, subjects, estimator="guarded", tolerance=1e-7)
     likelihood = model.likelihood(visits, subjects)
     objective, estimate = likelihood._objective, fit.estimate
-    accuracy = replace(objective.accuracy(estimate.parameters, 1e-7), split=True)
-    found = objective.shards.pieces[0].evaluate(estimate.parameters, accuracy, ["scores"])
+    quadrature = replace(objective.probe.choose(estimate.parameters, 1e-7), split=True)
+    found = objective.shards.pieces[0].evaluate(estimate.parameters, quadrature, ["scores"])
     scores = found.scores.copy()
     scores[:, -found.before_entry.scores.shape[1] :] -= found.before_entry.scores
     influence = scores @ estimate.inverse_information.T

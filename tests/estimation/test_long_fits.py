@@ -89,7 +89,7 @@ def test_an_interrupted_fit_resumes(tmp_path, monkeypatch):
         patch.setattr(progress.Checkpoint, "save", save_and_stop)
         with pytest.raises(KeyboardInterrupt):
             MODEL.fit(*data, checkpoint=path)
-    monkeypatch.delattr("jointsurv.estimation.pilot.Pilot.explore")
+    monkeypatch.delattr("jointsurv.estimation.rough_fit.RoughFit.explore")
     resumed = MODEL.fit(*data, checkpoint=path)
     assert MODEL.fit(*data, checkpoint=path).optimisation.steps == 0
     monkeypatch.undo()

@@ -10,8 +10,8 @@ from scipy.interpolate import BSpline
 import jointsurv as js
 from jointsurv.data.assembly import assemble
 from jointsurv.design.applied import Applied
-from jointsurv.design.atoms import Atom
 from jointsurv.design.points import Points
+from jointsurv.design.regressors import Regressor
 from jointsurv.design.tabulated import FEWEST_POINTS
 from jointsurv.spec.associations import Area, Slope
 
@@ -30,25 +30,25 @@ def cohort(n_visits, n=10):
 
 @pytest.mark.parametrize("count", [100, 2 * FEWEST_POINTS])
 @pytest.mark.parametrize(
-    ("association", "atom", "exact"),
+    ("association", "regressor", "exact"),
     [
-        (Area(np.inf), Atom(BASIS, 1), CURVE.antiderivative()),
-        (Slope(), Atom(BASIS, 1), CURVE.derivative()),
-        (Area(np.inf), Atom("t > 2"), lambda t: np.maximum(t - 2, 0)),
-        (Slope(), Atom("maximum(t - 3, 0)"), lambda t: 1.0 * (t >= 3)),
-        (Area(np.inf), Atom("sqrt(t)"), lambda t: t**1.5 / 1.5),
-        (Slope(), Atom("sin(60 * t)"), lambda t: 60 * np.cos(60 * t)),
+        (Area(np.inf), Regressor(BASIS, 1), CURVE.antiderivative()),
+        (Slope(), Regressor(BASIS, 1), CURVE.derivative()),
+        (Area(np.inf), Regressor("t > 2"), lambda t: np.maximum(t - 2, 0)),
+        (Slope(), Regressor("maximum(t - 3, 0)"), lambda t: 1.0 * (t >= 3)),
+        (Area(np.inf), Regressor("sqrt(t)"), lambda t: t**1.5 / 1.5),
+        (Slope(), Regressor("sin(60 * t)"), lambda t: 60 * np.cos(60 * t)),
         (
             Area(1.5),
-            Atom("exp(t / 2)"),
+            Regressor("exp(t / 2)"),
             lambda t: (np.exp(t / 2) - 2 ** (-t / 1.5)) / (0.5 + DECAY),
         ),
     ],
 )
-def test_functions_of_time_alone(association, atom, exact, count):
+def test_functions_of_time_alone(association, regressor, exact, count):
     times = np.append([0, 2, 3, 9], np.random.default_rng(0).uniform(0, 9, count))
     points = Points.at(cohort(2), times, np.arange(len(times)) % 10)
-    found = Applied(association, (atom,)).evaluate(points)
+    found = Applied(association, (regressor,)).evaluate(points)
     np.testing.assert_allclose(found, exact(times), atol=1e-7)
 
 
@@ -59,7 +59,7 @@ def test_the_area_under_a_visit_covariate_takes_memory_in_proportion_to_visits()
         gap = 9 / n_visits
         points = Points.at(known, known.visits.time + gap / 2, known.visits.subject)
         tracemalloc.start()
-        found = Applied(Area(np.inf), (Atom("x"),)).evaluate(points)
+        found = Applied(Area(np.inf), (Regressor("x"),)).evaluate(points)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         x = known.visits.covariates["x"].reshape(10, -1)

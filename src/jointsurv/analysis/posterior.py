@@ -1,5 +1,5 @@
 """Moved to prediction/."""
 
-from jointsurv.prediction.posterior import accuracy_of, require_finite
+from jointsurv.prediction.posterior import quadrature_of, require_finite
 
-__all__ = ["accuracy_of", "require_finite"]
+__all__ = ["quadrature_of", "require_finite"]

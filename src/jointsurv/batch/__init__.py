@@ -12,7 +12,7 @@ import pandas as pd
 from jointsurv.batch.checkpoints import finished_fits, open_journal
 from jointsurv.batch.tasks import RESULT_COLUMNS, Result, Shared, Task, run
 from jointsurv.data.partitions import as_pandas, columns_read
-from jointsurv.data.tables import Table, unknown_column
+from jointsurv.data.tables import UserTable, unknown_column
 from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.io.files import PathLike
 from jointsurv.model import JointModel, read_options
@@ -44,7 +44,7 @@ def _groups(table: pd.DataFrame, by: str, id_column: str) -> list[Any]:
 
 
 def _tasks(
-    shared: Shared, axes: Mapping[str, Sequence[Any]], visits: Table | None
+    shared: Shared, axes: Mapping[str, Sequence[Any]], visits: UserTable | None
 ) -> Iterator[Task]:
     """In the order of the axes' product."""
     for model, marker in product(range(len(shared.models)), axes["marker"]):
@@ -108,7 +108,7 @@ def fit_many(
     if visits is None and subjects is None:
         raise DataError("Pass a table of visits, one of subjects, or both.")
     given = {"visits": visits, "subjects": subjects}
-    tables = {name: Table(table, name) for name, table in given.items() if table is not None}
+    tables = {name: UserTable(table, name) for name, table in given.items() if table is not None}
     specs = list(named.values())
     wanted = dict.fromkeys(column for model in specs for column in columns_read(model, reading))
     axes: dict[str, Sequence[Any]] = {"model": list(named), "marker": [None], "group": [None]}

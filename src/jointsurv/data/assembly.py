@@ -7,10 +7,10 @@ import numpy as np
 
 from jointsurv.data import comparisons
 from jointsurv.data.cohort import Cohort, Rows
-from jointsurv.data.columns import Columns
+from jointsurv.data.columns import CheckedColumns
 from jointsurv.data.options import DataOptions
 from jointsurv.data.subjects import Subjects
-from jointsurv.data.tables import Table, unknown_column
+from jointsurv.data.tables import UserTable, unknown_column
 from jointsurv.data.visits import Visits
 from jointsurv.errors import DataError
 from jointsurv.spec.model import Specification
@@ -18,7 +18,7 @@ from jointsurv.spec.model import Specification
 __all__ = ["DataOptions", "assemble", "assemble_histories"]
 
 
-def _cohort(subjects: Subjects, visits: Columns | None) -> Cohort:
+def _cohort(subjects: Subjects, visits: CheckedColumns | None) -> Cohort:
     spec = subjects.spec
     count = len(subjects)
     tables = [columns.table for columns in (subjects.columns, visits) if columns]
@@ -29,7 +29,7 @@ def _cohort(subjects: Subjects, visits: Columns | None) -> Cohort:
     cause, causes = subjects.read_status()
     offsets, rows = subjects.read_periods(start, stop, cause)
     first, last = rows[offsets[:-1]], rows[offsets[1:] - 1]
-    shift = start[first] if spec.entry_handling == "reset" else np.zeros(count)
+    shift = start[first] if spec.entry.restarts else np.zeros(count)
     covariates, changing = subjects.read_covariates(offsets, rows)
     from_visits = [name for name in spec.covariates if name not in covariates | changing]
     weights = subjects.read_weights()
@@ -68,9 +68,9 @@ def _cohort(subjects: Subjects, visits: Columns | None) -> Cohort:
 def _assemble(
     spec: Specification, visits: Any, subjects: Any, options: DataOptions, outcomes: bool
 ) -> Cohort:
-    def columns(table: Any, name: str, noun: str) -> Columns | None:
+    def columns(table: Any, name: str, noun: str) -> CheckedColumns | None:
         wanted = [*spec.columns, options.weights, options.cluster]
-        return None if table is None else Columns(Table(table, name, wanted), spec, noun)
+        return None if table is None else CheckedColumns(UserTable(table, name, wanted), spec, noun)
 
     of_visits = columns(visits, "visits", "visit")
     of_subjects = columns(subjects, "subjects", "subject") or of_visits

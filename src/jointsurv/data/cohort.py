@@ -91,6 +91,11 @@ class Cohort:
         return len(self.ids)
 
     @property
+    def end(self) -> Floats:
+        """When each subject's follow-up ends."""
+        return self.exit
+
+    @property
     def case_weights(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
 

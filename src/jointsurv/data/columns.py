@@ -9,7 +9,7 @@ import pandas as pd
 
 from jointsurv.arrays import Floats, Ints, Mask
 from jointsurv.data import rounding
-from jointsurv.data.tables import Table, Values, spelling
+from jointsurv.data.tables import UserTable, Values, spelling
 from jointsurv.errors import DataError, ModelError, listing, refusal
 from jointsurv.spec import expressions, limits
 from jointsurv.spec.model import DAYS_IN, Specification, label
@@ -53,10 +53,10 @@ def _refuse_near_twins(name: str, text: pd.Categorical) -> None:
             )
 
 
-class Columns:
+class CheckedColumns:
     """A table whose rows belong to subjects, so that refusals can name them."""
 
-    def __init__(self, table: Table, spec: Specification, noun: str) -> None:
+    def __init__(self, table: UserTable, spec: Specification, noun: str) -> None:
         self.table = table
         self.spec = spec
         self.noun = noun

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.data.cohort import Cohort
-from jointsurv.data.columns import Columns, is_text, shown
+from jointsurv.data.columns import CheckedColumns, is_text, shown
 from jointsurv.data.shards import Shards
 from jointsurv.errors import DataError
 from jointsurv.spec import expressions
@@ -16,7 +16,7 @@ from jointsurv.spec.model import Specification, label
 _LISTED = 20
 
 
-def _levels(tables: Sequence[Columns], text: str) -> list[str]:
+def _levels(tables: Sequence[CheckedColumns], text: str) -> list[str]:
     """Enough of an expression's values to list."""
     found = []
     for columns in tables:
@@ -26,7 +26,9 @@ def _levels(tables: Sequence[Columns], text: str) -> list[str]:
     return found
 
 
-def unmatched(spec: Specification, tables: Sequence[Columns]) -> dict[tuple[str, str], list[str]]:
+def unmatched(
+    spec: Specification, tables: Sequence[CheckedColumns]
+) -> dict[tuple[str, str], list[str]]:
     """Each expression and value that the model compares and no row has, with those that occur."""
     found = {}
     for text, value in {pair for each in spec.expressions for pair in compared_values(each)}:

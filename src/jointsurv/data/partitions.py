@@ -16,7 +16,7 @@ from jointsurv.data.hashing import hashes
 from jointsurv.data.options import DataOptions
 from jointsurv.data.remote import Held, RemoteShards
 from jointsurv.data.shards import SHARD_SIZE, Shards, split
-from jointsurv.data.tables import LEVEL_CODES, Table, unknown_column
+from jointsurv.data.tables import LEVEL_CODES, UserTable, unknown_column
 from jointsurv.errors import DataError, optional
 from jointsurv.spec.model import Specification
 
@@ -40,7 +40,7 @@ def columns_read(spec: Specification, options: DataOptions) -> list[str]:
     return list(dict.fromkeys([*spec.columns, *filter(None, [options.weights, options.cluster])]))
 
 
-def as_pandas(table: Table, wanted: Iterable[str]) -> pd.DataFrame:
+def as_pandas(table: UserTable, wanted: Iterable[str]) -> pd.DataFrame:
     """Those of the wanted columns that a table has, with rows numbered from 0."""
     columns = {name: table.series(name).reset_index(drop=True) for name in wanted if name in table}
     frame = pd.DataFrame(columns, copy=False)
@@ -55,15 +55,15 @@ def _keyed(part: pd.DataFrame, id_column: str, partition_info: Any = None) -> pd
     return part.assign(**keys).reset_index(drop=True)
 
 
-def _selected(table: Any, name: str, wanted: list[str], id_column: str) -> tuple[Any, Table]:
+def _selected(table: Any, name: str, wanted: list[str], id_column: str) -> tuple[Any, UserTable]:
     """A Dask dataframe of the wanted columns that the table has, and the table's heading."""
     if not is_partitioned(table):
-        local = Table(table, name)
+        local = UserTable(table, name)
         dataframe = optional("dask.dataframe", "dask")
         return dataframe.from_pandas(as_pandas(local, wanted), chunksize=2**20, sort=False), local
     if table.index.name in wanted and table.index.name not in table.columns:
         table = table.reset_index()
-    heading = Table(pd.DataFrame(columns=table.columns), name)
+    heading = UserTable(pd.DataFrame(columns=table.columns), name)
     table = table[list(as_pandas(heading, wanted).columns)]
     # Categories that differ between partitions would give each shard its own order of levels.
     for column in table.select_dtypes("category").columns:
@@ -76,7 +76,7 @@ def _selected(table: Any, name: str, wanted: list[str], id_column: str) -> tuple
 
 def _kinds(part: pd.DataFrame, name: str, id_column: str) -> pd.DataFrame:
     """What each column of a partition holds, with an example. The id 7 may be the id "7"."""
-    table = Table(part, name)
+    table = UserTable(part, name)
     found = [
         (name, column, _KINDS.get(table[column].dtype.kind, "text"), repr(str(present.iloc[0])))
         for column in table.columns

@@ -9,7 +9,7 @@ import pandas as pd
 from jointsurv.arrays import Floats, Ints, offsets_of
 from jointsurv.data import _marshal, rounding
 from jointsurv.data.cohort import CENSORED, changes
-from jointsurv.data.columns import Columns, shown
+from jointsurv.data.columns import CheckedColumns, shown
 from jointsurv.data.options import DataOptions
 from jointsurv.data.tables import Values, comparable
 from jointsurv.errors import DataError, refusal
@@ -24,7 +24,7 @@ class Subjects:
     """
 
     def __init__(
-        self, columns: Columns, options: DataOptions, is_long: bool, outcomes: bool
+        self, columns: CheckedColumns, options: DataOptions, is_long: bool, outcomes: bool
     ) -> None:
         self.columns = columns
         self.spec = columns.spec
@@ -99,7 +99,7 @@ class Subjects:
 
         start = np.full(len(self.row_subject), origin)
         stop = np.full(len(self.row_subject), np.inf)
-        needs_entry = self.outcomes or spec.entry_handling in ("source", "reset")
+        needs_entry = self.outcomes or not spec.entry.survives
         if outcome.entry and (needs_entry or self._has_periods(outcome.entry)):
             start = read(outcome.entry)
         if self.outcomes:

@@ -74,7 +74,7 @@ def _values(series: "pd.Series[Any]") -> Values:
     return np.full(len(series), np.nan) if series.isna().all() else _text(series)
 
 
-class Table:
+class UserTable:
     """A user's table, under the name that messages call it by.
 
     Of a lazy table, only the `wanted` columns are computed.
@@ -192,7 +192,7 @@ def places_among(known: "pd.Index[Any]", ids: "pd.Index[Any]") -> Ints:
     return np.asarray(places, dtype=np.int64)
 
 
-def unknown_column(column: str, *tables: Table) -> DataError:
+def unknown_column(column: str, *tables: UserTable) -> DataError:
     names = list(dict.fromkeys(str(name) for table in tables for name in table.offered))
     by_case = {name.casefold(): name for name in names}
     close = difflib.get_close_matches(column.casefold(), by_case, n=1)

@@ -8,7 +8,7 @@ import pandas as pd
 from jointsurv.arrays import Floats, Ints, Mask, owners
 from jointsurv.data import _marshal, clocks, rounding
 from jointsurv.data.cohort import Rows, changes, take
-from jointsurv.data.columns import Columns, is_text, shown
+from jointsurv.data.columns import CheckedColumns, is_text, shown
 from jointsurv.data.subjects import Subjects
 from jointsurv.data.tables import Values, places_among
 from jointsurv.errors import DataError, listing, refusal
@@ -29,7 +29,9 @@ def _differ(here: Values, there: Values) -> Mask:
 class Visits:
     """`covariates` starts as the subjects' constant ones, and gains those that visits supply."""
 
-    def __init__(self, columns: Columns, subjects: Subjects, covariates: dict[str, Values]) -> None:
+    def __init__(
+        self, columns: CheckedColumns, subjects: Subjects, covariates: dict[str, Values]
+    ) -> None:
         self.columns = columns
         self.subjects = subjects
         self.spec = columns.spec

@@ -5,13 +5,13 @@ It is plain data, holds nothing of any one subject, and is what a stored fit kee
 
 from dataclasses import dataclass
 
-from jointsurv.design.atoms import Atom
+from jointsurv.design.regressors import Regressor
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    atoms: tuple[Atom, ...]
+    regressors: tuple[Regressor, ...]
     link: str | None = None  # The association term that it also multiplies by, as written.
     component: int = 0  # For random(y): which of the marker's random effects.
 
@@ -20,7 +20,12 @@ class Column:
 class Columns:
     fixed: tuple[Column, ...]
     random: tuple[Column, ...]
-    offsets: tuple[Atom, ...]
+    offsets: tuple[Regressor, ...]
+
+    @property
+    def centres(self) -> list[float]:
+        """What was taken off each fixed column."""
+        return [sum(regressor.centre for regressor in column.regressors) for column in self.fixed]
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class MarkerEncoding:
 
 
 @dataclass(frozen=True)
-class CauseEncoding:
+class ProcessEncoding:
     label: str
     columns: Columns
     strata: tuple[Column, ...]  # Indicators, or one empty column.
@@ -40,6 +45,6 @@ class CauseEncoding:
 @dataclass(frozen=True)
 class Encoding:
     markers: tuple[MarkerEncoding, ...]
-    causes: tuple[CauseEncoding, ...]
+    processes: tuple[ProcessEncoding, ...]
     first_entry: float  # Since the origin, as is the next.
     last_exit: float

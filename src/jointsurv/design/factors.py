@@ -16,10 +16,10 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.data.columns import is_text, shown
 from jointsurv.data.sample import ShardedSample
 from jointsurv.data.shards import Shards
-from jointsurv.design.atoms import Atom
 from jointsurv.design.cuts import cuts_of
 from jointsurv.design.encoding import Column
 from jointsurv.design.points import Points
+from jointsurv.design.regressors import Regressor
 from jointsurv.errors import DataError, listing
 from jointsurv.spec import arguments, expressions, limits
 from jointsurv.spec.coding import coding_of
@@ -52,7 +52,7 @@ def _sites(cohort: Cohort, marker: str | None, expression: str, every_step: bool
 
 
 def _read(marker: str | None, expression: str, cohort: Cohort) -> tuple[Floats, Floats]:
-    values = Atom(expression).evaluate(_sites(cohort, marker, expression))
+    values = Regressor(expression).evaluate(_sites(cohort, marker, expression))
     return values, np.ones(len(values))
 
 
@@ -78,14 +78,14 @@ def _see_levels(points: Points, expression: str) -> _Seen:
 
 
 def _see(cohort: Cohort, marker: str | None, expression: str, categorical: bool) -> _Seen:
-    constant = not Atom(expression).split(cohort)[1]
+    constant = not Regressor(expression).split(cohort)[1]
     points = Points.at(cohort, cohort.exit) if constant else _sites(cohort, marker, expression)
     values = points.value(expression)
     if is_text(values) or categorical:
         if marker is None and not constant:
             points = _sites(cohort, marker, expression, every_step=True)
         return _see_levels(points, expression)
-    column = Atom(expression).evaluate(points)
+    column = Regressor(expression).evaluate(points)
     if np.ndim(values) == 2:
         return _Seen(width=len(values))
     return _Seen(
@@ -147,7 +147,7 @@ def _categorical(factor: Factor, expression: str, levels: tuple[str, ...]) -> Le
         return tuple(
             Column(
                 form.format(name=factor.label, field=field),
-                (Atom(expression, levels=levels, contrast=tuple(contrast.tolist())),),
+                (Regressor(expression, levels=levels, contrast=tuple(contrast.tolist())),),
             )
             for field, contrast in zip(matrix.columns, matrix.to_numpy(float).T, strict=True)
         )
@@ -174,13 +174,15 @@ def learn_factor(shards: Shards[Cohort], marker: str | None, factor: Factor) -> 
     if seen[0].width:
         first = int(arguments.setting(expressions.parse(expression), "first", 1))
         names = [f"{factor.label}[{first + j}]" for j in range(seen[0].width)]
-        return Learnt(tuple(Column(name, (Atom(expression, j),)) for j, name in enumerate(names)))
+        return Learnt(
+            tuple(Column(name, (Regressor(expression, j),)) for j, name in enumerate(names))
+        )
     count, total, squares = np.sum([s.moments for s in seen], axis=0)
     mean = float(total / count)
     is_far = mean**2 > _FAR_FROM_ZERO**2 * (squares / count - mean**2)
     # Rounded, so that the order of a sum cannot show.
     centre = float(np.float32(mean)) if is_far else 0.0
-    return Learnt((Column(factor.label, (Atom(expression),)),), centre=centre)
+    return Learnt((Column(factor.label, (Regressor(expression),)),), centre=centre)
 
 
 @lru_cache(maxsize=256)
@@ -205,7 +207,11 @@ def _full_rank(
 def _times(columns: Sequence[Column]) -> Column:
     linked = next((column for column in columns if column.link), Column("", ()))
     name = ":".join(column.name for column in columns) or "Intercept"
-    return replace(linked, name=name, atoms=tuple(atom for c in columns for atom in c.atoms))
+    return replace(
+        linked,
+        name=name,
+        regressors=tuple(regressor for c in columns for regressor in c.regressors),
+    )
 
 
 def interact(factors: Sequence[Sequence[Column]]) -> list[Column]:

@@ -11,7 +11,7 @@ from jointsurv.arrays import Floats
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.sample import ShardedSample
 from jointsurv.data.shards import Shards
-from jointsurv.design.encoding import CauseEncoding, Column, Columns, Encoding, MarkerEncoding
+from jointsurv.design.encoding import Column, Columns, Encoding, MarkerEncoding, ProcessEncoding
 from jointsurv.design.factors import Learnt, expand, interact, learn_factor, merge_levels
 from jointsurv.design.points import Points
 from jointsurv.errors import DataError, ModelError
@@ -39,7 +39,9 @@ def _event_times(cause: str | None, cohort: Cohort) -> tuple[Floats, Floats]:
 
 def _events_by_stratum(cohort: Cohort, cause: str, strata: Sequence[Column]) -> Floats:
     had = np.flatnonzero(cohort.had(cause))
-    inside = Points.at(cohort, cohort.exit[had], had).matrix([column.atoms for column in strata])
+    inside = Points.at(cohort, cohort.exit[had], had).matrix(
+        [column.regressors for column in strata]
+    )
     return np.array([inside.sum(axis=1), (inside * cohort.case_weights[had]).sum(axis=1)])
 
 
@@ -73,7 +75,7 @@ class _Learner:
         if marker is None or (own_intercept and () in terms):
             centres = {each.full[0]: each.centre for each in learnt.values() if each.centre}
             fixed = [
-                replace(c, atoms=(replace(c.atoms[0], centre=centres[c]),))
+                replace(c, regressors=(replace(c.regressors[0], centre=centres[c]),))
                 if c in centres and c not in random
                 else c
                 for c in fixed
@@ -81,7 +83,7 @@ class _Learner:
         offsets = [self.factor(marker, Factor(text, text)) for text in right.offsets]
         if any(len(offset.full) > 1 or offset.reduced for offset in offsets):
             raise DataError("An offset must be one column of numbers.")
-        return Columns(tuple(fixed), tuple(random), tuple(o.full[0].atoms[0] for o in offsets))
+        return Columns(tuple(fixed), tuple(random), tuple(o.full[0].regressors[0] for o in offsets))
 
     def marker(self, marker: Marker) -> MarkerEncoding:
         columns = self.columns(marker.name, marker.right, marker.family.has_intercept)
@@ -94,7 +96,7 @@ class _Learner:
     def _evenly(self, probabilities: Floats) -> Floats:
         return np.interp(probabilities, [0, 1], self.span)
 
-    def cause(self, label: str) -> CauseEncoding:
+    def cause(self, label: str) -> ProcessEncoding:
         right = self.spec.hazard_of(label)
         levels = [learn_factor(self.shards, None, f).full for f in right.strata]
         strata = interact(levels)
@@ -112,7 +114,7 @@ class _Learner:
                 events = replace(events, quantiles=self._evenly, pooled_quantiles=self._evenly)
             knots = BASELINES[kind].placed(knots, events).knots
         columns = self.columns(None, right, own_intercept=False)
-        return CauseEncoding(label, columns, tuple(strata), knots or ())
+        return ProcessEncoding(label, columns, tuple(strata), knots or ())
 
 
 def _in_order(label: str) -> tuple[bool, int, str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.arrays import Floats
-from jointsurv.design.atoms import level_codes
+from jointsurv.design.regressors import level_codes
 
 
 def _numbers(labels: Any) -> Floats:

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from jointsurv.arrays import Floats, owners
-from jointsurv.design.atoms import Atom
 from jointsurv.design.cuts import Cuts, cuts_of
 from jointsurv.design.points import Points
+from jointsurv.design.regressors import Regressor
 from jointsurv.design.time_rule import TimeRule
 from jointsurv.spec import expressions
 
@@ -45,8 +45,8 @@ class Past:
         ages = np.repeat(upper, np.diff(nodes.offsets)) - nodes.points.elapsed
         self._nodes = replace(nodes, weights=nodes.weights * np.exp(-decay * ages))
 
-    def integrate(self, atoms: tuple[Atom, ...]) -> Floats:
-        total = self._nodes.integrate(self._nodes.points.product(atoms))
+    def integrate(self, regressors: tuple[Regressor, ...]) -> Floats:
+        total = self._nodes.integrate(self._nodes.points.product(regressors))
         carried = self._carried.copy()
         reach = 1
         while carried.any():  # A prefix scan, in doubling steps.

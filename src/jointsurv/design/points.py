@@ -8,6 +8,7 @@ import numpy as np
 from jointsurv.arrays import Floats, Ints, Mask, Numbers
 from jointsurv.data import _marshal
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.spells import Spells
 from jointsurv.errors import refusal
 from jointsurv.spec import expressions
 
@@ -48,6 +49,10 @@ class Points:
         """By default, one for each subject."""
         subject = np.arange(len(cohort)) if subject is None else subject
         return cls(cohort, subject, time - cohort.origin, time)
+
+    @classmethod
+    def at_stops(cls, cohort: Cohort, spells: Spells) -> Self:
+        return cls.at(cohort, spells.stop, spells.subject)
 
     @classmethod
     def of_visits(cls, cohort: Cohort, marker: str) -> Self:

@@ -12,9 +12,9 @@ import numpy as np
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.applied import Applied
-from jointsurv.design.atoms import Atom, BaselineFunction
 from jointsurv.design.cuts import Cuts, cuts_of
 from jointsurv.design.points import Piece, Pieces, Points
+from jointsurv.design.regressors import BaselineFunction, Regressor
 from jointsurv.kernel import ONE
 
 
@@ -74,8 +74,10 @@ def _pieces(predictors: Iterable[Predictor]) -> Sequence[Piece]:
 
 
 def expressions_in(predictors: Iterable[Predictor]) -> list[str]:
-    atoms = (a for p in _pieces(predictors) for a in (p.atoms if isinstance(p, Applied) else [p]))
-    return [atom.expression for atom in atoms if isinstance(atom, Atom)]
+    regressors = (
+        a for p in _pieces(predictors) for a in (p.regressors if isinstance(p, Applied) else [p])
+    )
+    return [regressor.expression for regressor in regressors if isinstance(regressor, Regressor)]
 
 
 def find_cuts(predictors: Iterable[Predictor], cohort: Cohort, upper: Floats) -> Cuts:

@@ -1,13 +1,14 @@
 """Quadrature over time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
-from jointsurv.arrays import Floats, Ints, owners
+from jointsurv.arrays import Floats, Ints, offsets_of, owners
 from jointsurv.data import _marshal
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.spells import Spells
 from jointsurv.design.cuts import Cuts
 from jointsurv.design.points import Points
 
@@ -80,3 +81,9 @@ class TimeRule:
         return Nodes(
             offsets, Points(cohort, np.repeat(subject, np.diff(offsets)), elapsed), weights
         )
+
+    def over(self, cohort: Cohort, cuts: Cuts, spells: Spells) -> Nodes:
+        """Nodes on the spells, with all of a subject's as one range."""
+        lower, upper = spells.start - cohort.origin, spells.stop - cohort.origin
+        nodes = self.nodes(cohort, cuts, lower, upper, spells.subject)
+        return replace(nodes, offsets=nodes.offsets[offsets_of(spells.subject, len(cohort))])

@@ -6,15 +6,13 @@ import pandas as pd
 from jointsurv.arrays import Floats, group_sums, quantile_groups
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import Shards
-from jointsurv.design.cuts import Cuts
-from jointsurv.diagnostics.exposure import cumulative_hazards, cut_nodes
 from jointsurv.diagnostics.residuals import by_subject, variances_of_sums
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.likelihood.integrand import Integrand
 from jointsurv.prediction.posterior import (
-    accuracy_of,
     by_shard,
     factors,
+    quadrature_of,
     random_effects,
     require_finite,
 )
@@ -33,7 +31,7 @@ def survival(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
 def source_moments(estimate: Estimate) -> tuple[Floats, Floats]:
     """The random effects' means and variances in the source population."""
     matrices = estimate.layout.random_matrices(estimate.parameters)
-    chances = estimate.layout.class_probabilities(estimate.parameters)
+    chances = estimate.layout.distribution.chances(estimate.parameters[estimate.layout.random])
     mean = chances @ matrices[..., 0]
     return mean, np.maximum(chances @ (matrices**2).sum(axis=-1) - mean**2, 0)
 
@@ -91,12 +89,16 @@ def _mixtures(estimate: Estimate, cohort: Cohort, own: list[Floats], groups: int
 
 def _hazards_to_entry(shard: Cohort, estimate: Estimate, elapsed: float) -> tuple[float, Floats]:
     """The shard's weight, and its weighted sums after a time and before it, by cause."""
-    integrand = Integrand(estimate.layout, shard)
-    origins = np.full(len(shard), shard.origin)
-    rule = accuracy_of(estimate).rule
-    nodes = cut_nodes(integrand, rule, origins, shard.entry, Cuts.at([elapsed]))
-    early = nodes.points.elapsed < elapsed
-    found = cumulative_hazards(estimate, integrand.given_survival(nodes), nodes, early)
+    layout, quadrature = estimate.layout, quadrature_of(estimate)
+    times = np.clip(shard.origin + elapsed, shard.origin, shard.entry)
+    entrants = Integrand(layout, shard).survival_split(quadrature.rule, times)
+    posterior = entrants.posterior(estimate.parameters, quadrature, ["row_means"])
+    found = np.array(
+        [
+            [posterior.cumulative_hazard(c.label, early) for early in (False, True)]
+            for c in layout.causes
+        ]
+    ).T
     weights = shard.case_weights
     return weights.sum(), np.tensordot(weights, require_finite(shard, found), 1)
 

@@ -135,10 +135,10 @@ def _late_entry(
     mean, variance = entry.source_moments(estimate)
     shifts = (np.array(effects) / weight - mean)[variance > 0] / np.sqrt(variance[variance > 0])
     watched = np.sort(entries)[:_FEW_AT_RISK][-1]
-    if spec.entry_handling == "entrants":
+    if spec.entry.divides:
         if watched > spec.clock_origin:
             yield from _extrapolated(estimate, shards, watched)
-    elif spec.entry_handling == "ignore":
+    elif spec.entry.ignores:
         yield Flag(
             "entry not allowed for",
             f"Entry is after the origin for {counted(delayed, 'subject')}, "

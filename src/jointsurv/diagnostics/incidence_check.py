@@ -15,13 +15,13 @@ from jointsurv.arrays import Floats, even_times, group_sums
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import split
 from jointsurv.design.cuts import Cuts
+from jointsurv.design.predictor import find_cuts
 from jointsurv.diagnostics import risk_sets
-from jointsurv.diagnostics.exposure import cut_nodes, knowing_markers, survived
 from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
-from jointsurv.likelihood.integrand import Integrand
+from jointsurv.likelihood.integrand import Future, Integrand
 from jointsurv.prediction.panels import partial_integrals
-from jointsurv.prediction.posterior import accuracy_of, require_finite
+from jointsurv.prediction.posterior import quadrature_of, require_finite
 
 # Hazards are averaged over the risk set in cells of time, of which there are at least this many.
 _CELLS = 40
@@ -32,26 +32,23 @@ _TOLERANCE = 1e-2
 
 def _exposure(shard: Cohort, estimate: Estimate, edges: Floats) -> Floats:
     """The time at risk, and then each cause's expected events, by cells."""
-    shard = knowing_markers(shard, np.zeros(len(shard.visits.time), dtype=bool))
-    integrand = Integrand(estimate.layout, shard, forecast=True)
-    accuracy = accuracy_of(estimate, _TOLERANCE)
-    elapsed = edges - shard.origin
+    layout, origin = estimate.layout, shard.origin
+    quadrature = quadrature_of(estimate, _TOLERANCE)
+    elapsed = edges - origin
     lower = np.maximum(shard.entry, edges[0])
-    future = cut_nodes(
-        integrand,
-        replace(accuracy.rule, order=_PANEL),
-        lower,
-        np.minimum(shard.exit, edges[-1]),
-        Cuts.at(elapsed),
+    upper = np.minimum(shard.exit, edges[-1]) - origin
+    cuts = find_cuts(layout.hazards, shard, upper) + Cuts.at(elapsed)
+    future = replace(quadrature.rule, order=_PANEL).nodes(shard, cuts, lower - origin, upper)
+    survivors = Integrand(layout, shard).given_survival(
+        quadrature.rule,
+        since=None if layout.spec.entry.survives else shard.entry,
+        until=np.minimum(lower, shard.exit),
+        future=Future(future, partial_integrals(_PANEL)),
     )
-    past = survived(integrand, accuracy.rule, np.minimum(lower, shard.exit))
-    integral = integrand.given_survival(past, future, panel_integrals=partial_integrals(_PANEL))
-    posterior = integral.posterior(estimate.parameters, accuracy)
+    posterior = survivors.posterior(estimate.parameters, quadrature)
     require_finite(shard, posterior.log_integral)
     subject = future.points.subject[::_PANEL]
-    risks = np.zeros((len(subject), len(estimate.layout.causes)))
-    for share, result in zip(posterior.shares, posterior.results, strict=True):
-        risks += share[subject, None] * np.asarray(result.panel_risks)
+    risks = posterior.panel_risks(subject)
 
     # A panel's cumulative hazard is the fall in log survival, shared out as its risks are.
     total = risks.sum(axis=1)

@@ -43,7 +43,7 @@ def _comparable(estimate: Estimate) -> pd.DataFrame:
 
 def _checked(estimate: Estimate, cohort: Cohort, origins: Floats | None) -> Floats:
     earliest = float(cohort.entry.min())
-    if estimate.layout.spec.entry_handling == "reset":
+    if estimate.layout.spec.entry.restarts:
         raise ModelError('Under "reset" each clock starts at entry, so the origin plays no part.')
     if estimate.layout.spec.outcome.entry is None:
         raise ModelError("This model has no entry time, so follow-up begins at its origin.")

@@ -1,26 +1,26 @@
 """Residuals whose distribution under the model does not depend on when subjects entered."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats, Ints, batches, group_sums
+from jointsurv.arrays import Floats, Ints, Mask, batches, group_sums
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.shards import split
-from jointsurv.design.layout import MarkerModel
-from jointsurv.diagnostics.exposure import cumulative_hazards, knowing_markers, survived
+from jointsurv.design.marker import MarkerModel
 from jointsurv.diagnostics.risk_sets import nelson_aalen
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.likelihood.integrand import Integrand
 from jointsurv.prediction.marginals import NODES_A_POINT, marginals
 from jointsurv.prediction.posterior import (
     Factors,
-    accuracy_of,
     by_shard,
     class_moments,
     factors,
+    quadrature_of,
     require_finite,
 )
 
@@ -57,12 +57,12 @@ def variances_of_sums(table: pd.DataFrame, centred: Floats, group: Ints) -> Floa
 
 
 def expected_events(estimate: Estimate, shard: Cohort) -> Floats:
-    """The posterior mean of each cause's hazard over (entry, exit]: subjects by causes."""
-    integrand = Integrand(estimate.layout, shard)
-    nodes = survived(integrand, accuracy_of(estimate).rule, shard.exit)
-    followed = nodes.points.elapsed > (shard.entry - shard.origin)[nodes.points.subject]
-    found = cumulative_hazards(estimate, integrand.given_all(nodes), nodes, followed)
-    return require_finite(shard, found[:, 1])
+    """The posterior mean of each hazard over its time at risk: subjects by processes."""
+    layout, quadrature = estimate.layout, quadrature_of(estimate)
+    numerator, _ = Integrand(layout, shard).split_at_entry(quadrature.rule)
+    posterior = numerator.posterior(estimate.parameters, quadrature, ["row_means"])
+    found = [posterior.cumulative_hazard(process.label) for process in layout.processes]
+    return require_finite(shard, np.column_stack(found))
 
 
 def martingale(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
@@ -70,12 +70,21 @@ def martingale(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
 
     So has that difference's posterior mean.
     """
-    causes = pd.Index([cause.label for cause in estimate.layout.causes])
+    processes = estimate.layout.processes
+    causes = pd.Index([process.label for process in processes])
     expected = by_shard(cohort, partial(expected_events, estimate)).ravel()
-    event = np.column_stack([cohort.had(cause) for cause in causes]).ravel().astype(np.int64)
+    counts = [np.bincount(p.events(cohort).subject, minlength=len(cohort)) for p in processes]
+    event = np.column_stack(counts).ravel()
     subject, cause = np.divmod(np.arange(len(event)), len(causes))
     columns = {"cause": causes[cause], "event": event, "expected": expected}
     return by_subject(estimate, cohort, subject, columns | {"residual": event - expected})
+
+
+def _knowing_markers(cohort: Cohort, known: Mask) -> Cohort:
+    """The cohort with no events, and with markers at the known visits alone. Covariates stay."""
+    measured = {name: np.where(known, y, np.nan) for name, y in cohort.visits.measured.items()}
+    visits = replace(cohort.visits, measured=measured)
+    return replace(cohort, visits=visits, cause=np.full(len(cohort), CENSORED))
 
 
 def cox_snell(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
@@ -85,12 +94,12 @@ def cox_snell(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
     """
 
     def of_shard(shard: Cohort) -> Floats:
-        known = knowing_markers(shard, shard.visits.time <= shard.entry[shard.visits.subject])
-        integrand = Integrand(estimate.layout, known)
-        accuracy = accuracy_of(estimate)
+        known = _knowing_markers(shard, shard.visits.time <= shard.entry[shard.visits.subject])
+        quadrature = quadrature_of(estimate)
         to_entry, to_exit = (
-            integrand.given_all(survived(integrand, accuracy.rule, until))
-            .posterior(estimate.parameters, accuracy)
+            Integrand(estimate.layout, replace(known, exit=until))
+            .given_all(quadrature.rule)
+            .posterior(estimate.parameters, quadrature)
             .log_integral
             for until in (shard.entry, shard.exit)
         )

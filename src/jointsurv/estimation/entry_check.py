@@ -15,7 +15,6 @@ from jointsurv.data.census import Census
 from jointsurv.design.layout import Layout
 from jointsurv.estimation.estimate import EntryCheck
 from jointsurv.estimation.refinement import Solution
-from jointsurv.kernel import ONE
 from jointsurv.likelihood.entry import EntrySplit
 
 LEVEL = 0.001
@@ -29,9 +28,8 @@ _ENOUGH_CLUSTERS = 200
 
 def applies(layout: Layout, census: Census) -> bool:
     """Whether U- can be anything but zero."""
-    effects = {term.effect for hazard in layout.hazards for term in hazard} - {ONE}
-    selects = any(layout.effects[effect].random is not None for effect in effects)
-    return selects and census.delayed > 0 and layout.spec.entry_handling == "entrants"
+    selects = any(layout.effects.is_random(t) for cause in layout.causes for t in cause.predictor)
+    return selects and census.delayed > 0 and layout.spec.entry.divides
 
 
 def _test(maximum: Solution, exact: bool) -> tuple[float, int]:
@@ -51,8 +49,8 @@ def _test(maximum: Solution, exact: bool) -> tuple[float, int]:
     )
     products = lift.T @ products @ lift
     if exact:
-        accuracy = replace(surface.accuracy, split=True)
-        found = surface.sample.objective.sums(maximum.parameters, accuracy, ["hessian"])
+        quadrature = replace(surface.quadrature, split=True)
+        found = surface.sample.objective.sums(maximum.parameters, quadrature, ["hessian"])
         slopes = -chain[split.places].T @ found.before_hessian @ chain @ maximum.inverse / unit
     else:
         slopes = products[size:, :size] @ pinvh(products[:size, :size])

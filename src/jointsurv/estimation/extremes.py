@@ -9,16 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from jointsurv.arrays import Floats
-from jointsurv.design.layout import CauseModel, Layout, MarkerModel
+from jointsurv.design.layout import Layout
+from jointsurv.design.marker import MarkerModel
 from jointsurv.design.predictor import Predictor
+from jointsurv.design.process import Process
 from jointsurv.estimation.far_origin import EarlySpread
 
 # Standard deviations of a predictor, on its log or logit scale.
 _HAZARD_SPREAD = 12
 _MARKER_SPREAD = 25
 _LEAST_SHAPE = 0.02
-# A negative binomial size this many times the mean leaves no variance beyond Poisson's.
-_SIZE_OVER_MEAN = 3000
 
 
 @dataclass(frozen=True)
@@ -48,18 +48,18 @@ class _FixedSpread:
 
 
 @dataclass(frozen=True)
-class _LargeSize:
+class _TooLarge:
     place: int
-    log_limit: float
+    limit: float
     message: str
 
     def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
-        return bool(parameters[self.place] > self.log_limit)
+        return bool(parameters[self.place] > self.limit)
 
 
 @dataclass(frozen=True)
 class _SmallShape:
-    cause: CauseModel
+    cause: Process
     message: str
 
     def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
@@ -67,7 +67,7 @@ class _SmallShape:
         return any(shape is not None and shape < _LEAST_SHAPE for shape in shapes)
 
 
-Limit = _RandomSpread | _FixedSpread | _LargeSize | _SmallShape | EarlySpread
+Limit = _RandomSpread | _FixedSpread | _TooLarge | _SmallShape | EarlySpread
 
 
 def of_marker(
@@ -77,7 +77,7 @@ def of_marker(
     if marker.family.is_continuous:
         return []
     places = {layout.effects[term.effect].random: term for term in marker.trajectory}
-    random = tuple(places[k] for k in range(len(layout.random_effects)) if k in places)
+    random = tuple(places[k] for k in range(len(layout.effects.random)) if k in places)
     limits: list[Limit] = [
         _FixedSpread(
             marker.coefficients,
@@ -93,15 +93,13 @@ def of_marker(
             "subject: its values vary too little within subjects. Use fewer random effects.",
         ),
     ]
-    if marker.family.name == "negative_binomial":
-        message = f"'{marker.name}' varies no more than Poisson counts do: use the family poisson."
-        limits.append(
-            _LargeSize(marker.own.start, np.log(_SIZE_OVER_MEAN) + max(level, 0), message)
-        )
+    if runaway := marker.family.runaway(level):
+        place, limit, reason = runaway
+        limits.append(_TooLarge(marker.own.start + place, limit, f"'{marker.name}' {reason}"))
     return limits
 
 
-def of_cause(cause: CauseModel, means: Floats) -> list[Limit]:
+def of_cause(cause: Process, means: Floats) -> list[Limit]:
     """Given the mean products of its terms' columns."""
     return [
         _SmallShape(

@@ -13,8 +13,9 @@ from scipy.special import ndtr
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import Shards
-from jointsurv.design.layout import CauseModel, Layout
+from jointsurv.design.layout import Layout
 from jointsurv.design.points import Points
+from jointsurv.design.process import Process
 
 # Standard deviations of the log hazard after an origin that is far, and after one that is not.
 _SPREAD_IF_FAR = 5.5
@@ -49,7 +50,7 @@ class EarlySpread:
     """A limit on how much a cause's hazard varies between subjects, long before entry."""
 
     layout: Layout
-    cause: CauseModel
+    cause: Process
     columns: Floats  # Subjects by the cause's terms.
     lengths: Floats  # Of the stretches that they stand for.
 
@@ -73,7 +74,7 @@ class EarlySpread:
         return bool(ndtr((log_hazards[:, 0] + np.log(self.lengths)) / spread).mean() > _REMOVED)
 
 
-def _early_columns(cohort: Cohort, cause: CauseModel, share: float) -> tuple[Floats, Floats]:
+def _early_columns(cohort: Cohort, cause: Process, share: float) -> tuple[Floats, Floats]:
     """At a share of some subjects' time before entry, with a tenth of that time."""
     delayed = np.flatnonzero(cohort.entry > cohort.origin)
     chosen = delayed[:: len(delayed) // _SUBJECTS + 1].copy()
@@ -82,9 +83,9 @@ def _early_columns(cohort: Cohort, cause: CauseModel, share: float) -> tuple[Flo
     return points.matrix([term.pieces for term in cause.predictor]).T, waits / 10
 
 
-def limits(layout: Layout, shards: Shards[Cohort], cause: CauseModel) -> list[EarlySpread]:
+def limits(layout: Layout, shards: Shards[Cohort], cause: Process) -> list[EarlySpread]:
     """None unless the likelihood holds the cause's hazard before entry."""
-    if layout.spec.entry_handling != "entrants" or not layout.n_factors:
+    if not (layout.spec.entry.divides and cause.exposure.selects and layout.n_factors):
         return []
     found = (shards.first(_early_columns, cause, share) for share in _SHARES)
     return [EarlySpread(layout, cause, *early) for early in found if len(early[0])]

@@ -14,27 +14,30 @@ from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import Params, flattened
 from jointsurv.errors import DataError, ModelError
 from jointsurv.estimation import constraints, cost, diagnosis, entry_check
-from jointsurv.estimation.chart import Chart
 from jointsurv.estimation.estimate import EntryCheck, Estimate, Natural, Optimisation, Settings
 from jointsurv.estimation.guard import find_root
 from jointsurv.estimation.identification import refuse_empty
 from jointsurv.estimation.optimiser import Ending, Stop, approach, maximise
-from jointsurv.estimation.pilot import Pilot, pilot_sample
+from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.progress import Checkpoint, progress_line
 from jointsurv.estimation.refinement import LARGEST_SHIFT, Solution, checked
+from jointsurv.estimation.rough_fit import RoughFit, subsampled
 from jointsurv.estimation.start import find_start, scattered
-from jointsurv.estimation.surface import Sample, Surface
+from jointsurv.estimation.surface import Surface, WeightedCohort
 from jointsurv.estimation.uncertainty import refuse_few_clusters
 from jointsurv.io.files import PathLike
-from jointsurv.kernel import MAX_NODES, MAX_RANK
-from jointsurv.likelihood.backend import Accuracy, check_tolerance
+from jointsurv.kernel import MAX_RANK
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.objective import Objective
+from jointsurv.likelihood.quadrature import (
+    COARSEST_FIT,
+    Quadrature,
+    check_tolerance,
+    first_node_limit,
+)
 from jointsurv.threads import serial_blas
 
 _MOST_REFINEMENTS = 4
-# Past this tolerance the Hessian is too rough for Newton steps to settle.
-_COARSEST = 1e-4
 _MOST_GUARD_STEPS = 40
 _UNGUARDED = (
     'The entry check failed, so the maximum is not to be trusted (estimator="likelihood" gives '
@@ -42,7 +45,7 @@ _UNGUARDED = (
 )
 ESTIMATORS = ("auto", "likelihood", "guarded")
 
-Choice = Callable[[Floats], Accuracy]
+Choice = Callable[[Floats], Quadrature]
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,8 @@ class FitOptions:
             raise ModelError("n_starts must be at least 1, and max_steps at least 0.")
 
 
-def _constant(accuracy: Accuracy, parameters: Floats) -> Accuracy:
-    return accuracy
+def _constant(quadrature: Quadrature, parameters: Floats) -> Quadrature:
+    return quadrature
 
 
 class _Fitting:
@@ -91,19 +94,18 @@ class _Fitting:
         self.held = constraints.held_values(layout, options.fixed)
         refuse_empty(layout, shards, census, self.held)
         refuse_few_clusters(shards)
-        self.chart = Chart(layout.parameters, self.held)
+        self.parametrisation = Parametrisation(layout.parameters, self.held)
         self.start = find_start(layout, shards, self.held)
         objective = Objective(layout, shards, options.backend)
         cost.refuse_high_rank(objective, options.max_rank)
         unit = census.weight / census.subjects if options.se == "robust" else 1.0
-        self.whole = Sample(
+        self.whole = WeightedCohort(
             objective, census.weight / unit, unit, census.subjects, repeats=options.se == "model"
         )
-        # Far from the estimate, a grid that met the tolerance could be vast and would be wasted.
-        self.max_nodes = min(max(4096, 6**objective.rank), MAX_NODES / 16)
+        self.max_nodes = first_node_limit(objective.probe.rank)
         cost.refuse_vast_grids(objective, self.start.parameters, self.max_nodes)
-        self.pilot = Pilot(
-            pilot_sample(self.whole), self.chart, self.start, self.max_nodes / 4, advance
+        self.rough_fit = RoughFit(
+            subsampled(self.whole), self.parametrisation, self.start, self.max_nodes / 4, advance
         )
         # The Hessian, taken just before the last step, must hold after it.
         self.stop = Stop(distance=0.3, reach=0.01 if census.subjects > 5000 else 3e-4)
@@ -132,12 +134,12 @@ class _Fitting:
         stated = given.keys() | self.held.keys()
         count = 1 if layout.random.start in stated else options.n_starts
         candidates = [
-            constraints.overlaid(layout, self.chart, parameters, given, self.held)
+            constraints.overlaid(layout, self.parametrisation, parameters, given, self.held)
             for parameters in scattered(layout, self.start, count)
         ]
         if len(stated) == len(layout.parameters):
             return candidates[0]
-        return constraints.in_order(layout, self.pilot.explore(candidates), self.held)
+        return constraints.in_order(layout, self.rough_fit.explore(candidates), self.held)
 
     def surface(self, estimator: str, parameters: Floats, choose: Choice) -> Surface:
         def record(parameters: Floats, loglik: float) -> None:
@@ -147,17 +149,23 @@ class _Fitting:
 
         guarded = estimator == "guarded"
         return Surface(
-            self.whole, self.chart, self.start, parameters, choose, guarded=guarded, report=record
+            self.whole,
+            self.parametrisation,
+            self.start,
+            parameters,
+            choose,
+            guarded=guarded,
+            report=record,
         )
 
     def climb(self, parameters: Floats, choose: Choice) -> Solution:
         surface = self.surface("likelihood", parameters, choose)
         at, most_steps = surface.zero, self.options.max_steps - self.steps
-        has_pilot = self.pilot.sample is not self.whole
+        has_subsample = self.rough_fit.sample is not self.whole
         if (
-            has_pilot
+            has_subsample
             and not self.steps
-            and (curvature := self.pilot.curvature(parameters)) is not None
+            and (curvature := self.rough_fit.curvature(parameters)) is not None
         ):
             hessian = curvature * self.whole.size
             at, self.steps = approach(surface, at, hessian, self.stop, most_steps)
@@ -168,17 +176,17 @@ class _Fitting:
                 "The likelihood overflows at the starting values. Look for extreme values in the "
                 "data, and in any given as start= or fixed=."
             )
-        outcome = maximise(surface, surface.arrive(first), self.stop, most_steps, self.steps)
-        self.steps += outcome.steps
-        self.ran_away = outcome.ending is Ending.EXTREME
-        point, failure = outcome.point, diagnosis.failure(self.layout, surface, outcome)
+        ascent = maximise(surface, surface.arrive(first), self.stop, most_steps, self.steps)
+        self.steps += ascent.steps
+        self.ran_away = ascent.ending is Ending.EXTREME
+        point, failure = ascent.point, diagnosis.failure(self.layout, surface, ascent)
         return Solution(
             surface,
             point.at if failure else point.at + point.newton,
             point.covariance,
             point.value * self.whole.unit,
             failure,
-            is_stuck=outcome.ending is Ending.STUCK,
+            is_stuck=ascent.ending is Ending.STUCK,
         )
 
     def guard(self, parameters: Floats, choose: Choice) -> Solution:
@@ -191,8 +199,8 @@ class _Fitting:
         """Solve, and refine the quadrature until it no longer matters."""
         objective, options = self.whole.objective, self.options
         choose: Choice = partial(
-            objective.accuracy,
-            tolerance=min(options.tolerance, _COARSEST),
+            objective.probe.choose,
+            tolerance=min(options.tolerance, COARSEST_FIT),
             max_nodes=self.max_nodes,
         )
         scored = self.checks_entry or options.se == "robust" or options.estimator == "guarded"
@@ -210,7 +218,7 @@ class _Fitting:
                 found = replace(found, failure=failure)
             elif not found.is_stuck:
                 break
-            choose = partial(_constant, objective.refined(found.surface.accuracy, parameters))
+            choose = partial(_constant, found.surface.quadrature.refined(self.layout, parameters))
         return found
 
     def root(self, parameters: Floats, loglik: float) -> Estimate:
@@ -241,7 +249,7 @@ class _Fitting:
         return replace(guarded if acts else maximum, entry_check=both)
 
     def conclude(self, found: Solution, estimator: str) -> Estimate:
-        options, unit, accuracy = self.options, self.whole.unit, found.surface.accuracy
+        options, unit, quadrature = self.options, self.whole.unit, found.surface.quadrature
         parameters, chain = found.parameters, found.surface.jacobian(found.at)
         covariance = inverse = chain @ found.inverse @ chain.T / unit
         spread = found.spread if options.se == "robust" or estimator == "guarded" else None
@@ -260,7 +268,7 @@ class _Fitting:
             covariance=covariance,
             inverse_information=inverse,
             loglik=float(found.loglik),
-            n_free=len(self.chart.places),
+            n_free=len(self.parametrisation.places),
             held=self.held,
             se=options.se,
             weights=options.weights,
@@ -269,7 +277,7 @@ class _Fitting:
             failure=failure,
             boundary=() if failure else diagnosis.boundary(self.layout, parameters, inverse * unit),
             optimisation=Optimisation(
-                self.steps, accuracy.tolerance, accuracy.rule.order, found.shift
+                self.steps, quadrature.tolerance, quadrature.rule.order, found.shift
             ),
             settings=Settings(
                 options.estimator, options.backend, float(options.tolerance), int(options.max_steps)

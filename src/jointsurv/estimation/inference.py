@@ -142,8 +142,9 @@ def _require_comparable(estimates: Mapping[str, Estimate]) -> None:
     def traits(estimate: Estimate) -> dict[str, object]:
         spec, census = estimate.layout.spec, estimate.census
         handling = spec.entry_handling if census.delayed else None
+        origin = spec.origin if census.delayed and spec.entry.ignores else None
         return {
-            "treat entry differently": (handling, spec.origin if handling == "ignore" else None),
+            "treat entry differently": (handling, origin),
             "have different subjects": (census.subjects, round(census.weight, 6)),
             "have different events": census.events,
             "model different markers, or the same on different scales or with other limits": sorted(
@@ -187,18 +188,13 @@ def comparison(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
 def _nests(small: Estimate, large: Estimate) -> bool:
     """What names and kinds can show; whether two formulas' spans nest is for the user to know."""
     a, b = small.layout, large.layout
-    causes = zip(a.causes, b.causes, strict=True)
-    baselines = all(
-        len(x.baseline.names) == 1
-        or (x.baseline.kind, y.baseline.kind) == ("gompertz", "spline")
-        or (x.baseline.kind == y.baseline.kind and {*x.baseline.knots} <= {*y.baseline.knots})
-        for x, y in causes
-    )
+    pairs = zip(a.processes, b.processes, strict=True)
+    baselines = all(x.baseline.is_within(y.baseline) for x, y in pairs)
     linked = [
         {(p, t) for p, t in (x.parameters.names[k] for k in x.associations if e.held.get(k) != 0)}
         for x, e in ((a, small), (b, large))
     ]
-    return baselines and linked[0] <= linked[1] and a.spec.n_mass_points == b.spec.n_mass_points
+    return baselines and linked[0] <= linked[1] and a.distribution.title == b.distribution.title
 
 
 def likelihood_ratio(first: Estimate, second: Estimate) -> Test:

@@ -58,7 +58,7 @@ class Point:
         return float(np.sqrt(abs(self.gradient @ self.newton)))
 
 
-class Surface(Protocol):
+class Function(Protocol):
     noise: float  # Differences in value below this may be quadrature error.
 
     def allows(self, at: Floats) -> bool:
@@ -87,14 +87,14 @@ class Ending(Enum):
 
 @dataclass(frozen=True)
 class Stop:
-    """Limits on the Newton step that remains: in standard errors, and by `Surface.reach`."""
+    """Limits on the Newton step that remains: in standard errors, and by `Function.reach`."""
 
     distance: float
     reach: float
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Ascent:
     point: Point
     ending: Ending
     steps: int
@@ -120,72 +120,72 @@ def _bounded_step(point: Point, radius: float) -> Floats:
     return np.asarray(directions @ step)
 
 
-def _gain(surface: Surface, point: Point, trial: Point) -> float:
+def _gain(function: Function, point: Point, trial: Point) -> float:
     """The rise in value, from the gradients where the values are too close to tell."""
     if not np.isfinite(trial.value):
         return -np.inf
     by_value = trial.value - point.value
     by_gradient = float((point.gradient + trial.gradient) @ (trial.at - point.at)) / 2
-    return by_gradient if abs(by_value - by_gradient) < surface.noise else by_value
+    return by_gradient if abs(by_value - by_gradient) < function.noise else by_value
 
 
-def _has_run_off(surface: Surface, point: Point, steps: int) -> bool:
+def _has_run_off(function: Function, point: Point, steps: int) -> bool:
     """An extreme start is given a few steps in which to come back."""
-    return steps > 2 and surface.extreme(point.at) is not None
+    return steps > 2 and function.extreme(point.at) is not None
 
 
 def maximise(
-    surface: Surface, point: Point, stop: Stop, most_steps: int, taken: int = 0
-) -> Outcome:
-    """`taken` counts the steps that led to the point, which the outcome leaves out."""
+    function: Function, point: Point, stop: Stop, most_steps: int, taken: int = 0
+) -> Ascent:
+    """`taken` counts the steps that led to the point, which the ascent leaves out."""
     radius, idle, steps = 1.0, 0, 0
     while True:
-        distance, reach = point.distance, surface.reach(point.at, point.newton)
+        distance, reach = point.distance, function.reach(point.at, point.newton)
         at_peak = point.least_curvature > -point.floor
         if at_peak and distance <= stop.distance and reach <= stop.reach:
-            return Outcome(point, Ending.SETTLED, steps)
+            return Ascent(point, Ending.SETTLED, steps)
         idle = idle + 1 if distance < 1e-3 and reach > 0.05 else 0
         for ending, ends in (
             (Ending.DIVERGING, idle >= 4),
-            (Ending.EXTREME, _has_run_off(surface, point, taken + steps)),
+            (Ending.EXTREME, _has_run_off(function, point, taken + steps)),
             (Ending.STUCK, radius < 1e-9),
             (Ending.OUT_OF_STEPS, steps >= most_steps),
         ):
             if ends:
-                return Outcome(point, ending, steps)
+                return Ascent(point, ending, steps)
         step = _bounded_step(point, radius)
-        trial, steps = surface.evaluate(point.at + step), steps + 1
+        trial, steps = function.evaluate(point.at + step), steps + 1
         expected = float(point.gradient @ step + step @ point.hessian @ step / 2)
-        agreement = _gain(surface, point, trial) / max(expected, 1e-300)
+        agreement = _gain(function, point, trial) / max(expected, 1e-300)
         length = float(np.linalg.norm(step))
         if agreement < 0.25:
             radius = length / 3
         elif agreement > 0.7:
             radius = min(max(radius, 2 * length), 100)
         if agreement > 1e-3:
-            point = surface.arrive(trial)
+            point = function.arrive(trial)
 
 
 def approach(
-    surface: Surface, at: Floats, hessian: Floats, stop: Stop, most_steps: int
+    function: Function, at: Floats, hessian: Floats, stop: Stop, most_steps: int
 ) -> tuple[Floats, int]:
     """Get near the maximum on gradients alone, from a rough Hessian that BFGS then improves.
 
     Returns where `maximise` should take over, and the steps taken.
     """
     rough = Point(at, 0, at, hessian)
-    point = surface.evaluate(at, -np.linalg.inv(rough.covariance).astype(float))
+    point = function.evaluate(at, -np.linalg.inv(rough.covariance).astype(float))
     most_steps, radius, shrinkage = min(most_steps, 10 + len(at) // 15), 0.3, 0.5
     for steps in range(most_steps + 1):
-        if point.value == -np.inf or steps == most_steps or _has_run_off(surface, point, steps):
+        if point.value == -np.inf or steps == most_steps or _has_run_off(function, point, steps):
             break
-        distance, reach = point.distance, surface.reach(point.at, point.newton)
+        distance, reach = point.distance, function.reach(point.at, point.newton)
         near = shrinkage * distance < stop.distance and shrinkage * reach < stop.reach
-        if near and surface.allows(point.at + point.newton):
+        if near and function.allows(point.at + point.newton):
             return point.at + point.newton, steps
         step = _bounded_step(point, radius)
-        trial = surface.evaluate(point.at + step, point.hessian)
-        is_better = _gain(surface, point, trial) > 0
+        trial = function.evaluate(point.at + step, point.hessian)
+        is_better = _gain(function, point, trial) > 0
         change, expected = trial.gradient - point.gradient, point.hessian @ step
         hessian = point.hessian
         if trial.value > -np.inf and change @ step < 0.05 * (expected @ step):
@@ -194,7 +194,7 @@ def approach(
                 + np.outer(change, change) / (change @ step)
                 - np.outer(expected, expected) / (expected @ step)
             )
-        point = replace(surface.arrive(trial) if is_better else point, hessian=hessian)
+        point = replace(function.arrive(trial) if is_better else point, hessian=hessian)
         radius = radius if is_better else float(np.linalg.norm(step)) / 2
         shrinkage = np.clip(1.5 * point.distance / distance, 0.1, 1)
     return point.at, steps

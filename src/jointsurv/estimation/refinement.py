@@ -40,7 +40,7 @@ def checked(solution: Solution, held: list[int], *, scored: bool, split: bool) -
     """
     surface, parameters = solution.surface, solution.parameters
     sample = surface.sample
-    finer = replace(sample.objective.refined(surface.accuracy, parameters), split=split)
+    finer = replace(surface.quadrature.refined(surface.layout, parameters), split=split)
     if scored:
         sums, spread = sums_with_spread(sample.objective, parameters, finer, sample.repeats)
     else:

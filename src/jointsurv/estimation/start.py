@@ -4,7 +4,7 @@ Both come from the design's cross-products, so the fit takes the same path in an
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -12,12 +12,13 @@ import numpy as np
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import Shards
-from jointsurv.design.layout import CauseModel, Layout, MarkerModel
+from jointsurv.design.layout import Layout
+from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
+from jointsurv.design.process import Process
 from jointsurv.errors import DataError
 from jointsurv.estimation import extremes, far_origin
 from jointsurv.estimation.identification import refuse_collinear
-from jointsurv.spec.blocks import Covariance
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class _Gram:
 def _marker_gram(cohort: Cohort, marker: MarkerModel) -> _Gram:
     """Of 1, the working values, the fixed columns, then the random ones. Sums count the levels."""
     found, columns = marker.measurements(cohort), marker.columns
-    matrix = found.points.matrix([(), (), *(c.atoms for c in (*columns.fixed, *columns.random))])
+    matrix = found.points.matrix(
+        [(), (), *(c.regressors for c in (*columns.fixed, *columns.random))]
+    )
     matrix[1] = marker.family.working(found.values)
     for offset in columns.offsets:
         matrix[1] -= offset.evaluate(found.points)
@@ -64,28 +67,34 @@ def _marker_gram(cohort: Cohort, marker: MarkerModel) -> _Gram:
     return _Gram.of(matrix, np.bincount(levels, minlength=len(marker.levels)).astype(float))
 
 
-def _frailty_gram(cohort: Cohort, layout: Layout, cause: str) -> _Gram:
-    columns = [column.atoms for owner, column in layout.random_effects if owner == cause]
-    return _Gram.of(Points.at(cohort, cohort.exit).matrix(columns), np.empty(0))
+def _frailty_gram(cohort: Cohort, layout: Layout, label: str) -> _Gram:
+    columns = [
+        effect.column.regressors for effect in layout.effects.random if effect.owner == label
+    ]
+    return _Gram.of(Points.at(cohort, cohort.end).matrix(columns), np.empty(0))
 
 
-def _hazard_gram(cohort: Cohort, layout: Layout, cause: CauseModel) -> _Gram:
-    """Of the columns of the cause's terms, at exit and midway to it.
+def _hazard_gram(cohort: Cohort, layout: Layout, process: Process) -> _Gram:
+    """Of the columns of its terms, at the ends and the middles of its spells.
 
     Sums are the events and the time at risk.
     """
-    handling, weights = layout.spec.entry_handling, cohort.case_weights
-    entry = np.full(len(cohort), cohort.origin) if handling == "ignore" else cohort.entry
-    times = np.concatenate([cohort.exit, (entry + cohort.exit) / 2])
-    points = Points.at(cohort, times, np.tile(np.arange(len(cohort)), 2))
-    sums = [weights[cohort.had(cause.label)].sum(), np.sum(weights * (cohort.exit - entry))]
-    return _Gram.of(points.matrix([term.pieces for term in cause.predictor]), np.array(sums))
+    spells, weights = process.exposure.spells(cohort), cohort.case_weights
+    if layout.spec.entry.ignores and process.exposure.selects:
+        spells = spells.from_origin(cohort.origin)
+    halves = replace(spells, stop=(spells.start + spells.stop) / 2)
+    columns = [term.pieces for term in process.predictor]
+    matrix = np.hstack([Points.at_stops(cohort, each).matrix(columns) for each in (spells, halves)])
+    events = weights[process.events(cohort).subject].sum()
+    return _Gram.of(
+        matrix, np.array([events, weights[spells.subject] @ (spells.stop - spells.start)])
+    )
 
 
 class _Starter:
     def __init__(self, layout: Layout, shards: Shards[Cohort], held: Collection[int]) -> None:
         self.layout, self.shards, self.held = layout, shards, held
-        size, n_random = len(layout.parameters), len(layout.random_effects)
+        size, n_random = len(layout.parameters), len(layout.effects.random)
         self.parameters, self.metric, self.reach = np.zeros(size), np.eye(size), np.ones(size)
         self.random_metric, self.random_reach = np.eye(n_random), np.ones(n_random)
         self.random_covariance = np.eye(n_random)
@@ -99,8 +108,9 @@ class _Starter:
 
     def _add_random(self, owner: str, means: Floats, largest: Floats) -> None:
         """Given the cross-products of its columns, in units of a typical deviation."""
-        places = [k for k, (name, _) in enumerate(self.layout.random_effects) if name == owner]
-        names = [self.layout.random_effects[k][1].name for k in places]
+        effects = self.layout.effects.random
+        places = [k for k, effect in enumerate(effects) if effect.owner == owner]
+        names = [effects[k].column.name for k in places]
         refuse_collinear(means, names, f"the random effects of '{owner}'")
         self.random_metric[np.ix_(places, places)], self.random_reach[places] = means, largest
         if self.layout.spec.covariance == "diagonal":
@@ -141,22 +151,19 @@ class _Starter:
 
     def add_distribution(self) -> Floats:
         layout, block = self.layout, self.layout.distribution
-        for cause in layout.encoding.causes:
+        for cause in layout.encoding.processes:
             if cause.columns.random:
                 gram = reduce(_Gram.__add__, self.shards.map(_frailty_gram, layout, cause.label))
                 self._add_random(cause.label, gram.means, gram.largest)
-        root = np.linalg.cholesky(self.random_covariance)
-        if isinstance(block, Covariance):
-            effect, group = block.rows, block.columns
-            self.parameters[layout.random] = root[effect, group]
-        else:
-            group, effect = np.divmod(np.arange(block.first_probability), block.size)
+        root = np.linalg.cholesky(self.random_covariance).astype(float)
+        self.parameters[layout.random] = block.starts(root, 1)[0]
+        effect, group = block.coefficients
         means = self.random_metric[np.ix_(effect, effect)] * (group == group[:, None])
         where = slice(layout.random.start, layout.random.start + len(effect))
         self._scale(where, means, self.random_reach[effect])
-        return np.asarray(root, dtype=float)
+        return root
 
-    def add_cause(self, cause: CauseModel, effects: Floats) -> None:
+    def add_cause(self, cause: Process, effects: Floats) -> None:
         """The log hazard's derivatives by the cause's parameters are averaged over z."""
         gram = reduce(_Gram.__add__, self.shards.map(_hazard_gram, self.layout, cause))
         terms, where = cause.predictor, cause.coefficients
@@ -165,7 +172,7 @@ class _Starter:
         means = owner.T @ (gram.means * (of_terms @ of_terms.T)) @ owner
         self._scale(where, means, gram.largest * np.linalg.norm(of_terms, axis=1) @ owner)
         free, names = self._free(where), self.layout.parameters.names[where]
-        place = f"the hazard of the cause '{cause.label}', while anyone is at risk"
+        place = f"the hazard of the {cause.exposure.noun} '{cause.label}', while anyone is at risk"
         refuse_collinear(means[np.ix_(free, free)], [names[k][1] for k in free], place)
         events, exposure = gram.sums
         self.parameters[list(cause.intercepts)] = np.log((events or 1) / exposure)
@@ -193,21 +200,15 @@ def find_start(layout: Layout, shards: Shards[Cohort], held: Collection[int]) ->
     for marker in layout.markers:
         starter.add_marker(marker)
     root = starter.add_distribution()
-    for cause in layout.causes:
+    for cause in layout.processes:
         starter.add_cause(cause, _effects(layout, starter.parameters, root))
     return Start(starter.parameters, starter.metric, starter.reach, root, starter.limits)
 
 
 def scattered(layout: Layout, start: Start, count: int) -> Sequence[Floats]:
     """Starts with the mass points in different places. They are the same on every run."""
-    block, rng, starts = layout.distribution, np.random.default_rng(0), []
-    if isinstance(block, Covariance):
-        return [start.parameters]
-    for _ in range(count):
-        points = rng.standard_normal((block.count, block.size))
-        points = (points - points.mean(axis=0)) / (points.std(axis=0) + (block.count == 1))
+    starts = []
+    for values in layout.distribution.starts(start.random_root, count):
         starts.append(start.parameters.copy())
-        starts[-1][layout.random][: block.first_probability] = (
-            points @ start.random_root.T
-        ).ravel()
+        starts[-1][layout.random] = values
     return starts

@@ -6,21 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jointsurv.arrays import Floats, Mask
-from jointsurv.estimation.chart import Chart
-from jointsurv.estimation.cost import HIGH_RANK
 from jointsurv.estimation.extremes import extreme
 from jointsurv.estimation.optimiser import Point
+from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.start import Start
-from jointsurv.likelihood.backend import Accuracy
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.objective import Objective, Sums
+from jointsurv.likelihood.quadrature import Quadrature
 
 # The time rule is chosen anew after the parameters have moved this far.
 _STALE = 0.5
 
 
 @dataclass(frozen=True)
-class Sample:
+class WeightedCohort:
     objective: Objective
     size: float  # Its total weight, in units.
     unit: float  # The weight that carries one subject's information.
@@ -38,54 +37,53 @@ class Surface:
 
     def __init__(
         self,
-        sample: Sample,
-        chart: Chart,
+        sample: WeightedCohort,
+        parametrisation: Parametrisation,
         start: Start,
         parameters: Floats,
-        choose: Callable[[Floats], Accuracy],
+        choose: Callable[[Floats], Quadrature],
         *,
         moving: Mask | None = None,
         ridge: float = 0.0,
         guarded: bool = False,
         report: Callable[[Floats, float], None] = lambda parameters, value: None,
     ) -> None:
-        self.sample, self._chart, self._start = sample, chart, start
+        self.sample, self._parametrisation, self._start = sample, parametrisation, start
         self._choose, self._ridge, self._report = choose, ridge, report
         self.layout = sample.objective.layout
         self.guarded = guarded
-        self._origin = chart.coordinates(parameters)
+        self._origin = parametrisation.coordinates(parameters)
         moving = np.ones(len(self._origin), dtype=bool) if moving is None else moving
-        chain = chart.jacobian(self._origin)[:, moving]
+        chain = parametrisation.jacobian(self._origin)[:, moving]
         metric = chain.T @ start.metric @ chain
         scale = np.sqrt(np.diag(metric))
         root = np.linalg.cholesky(metric / scale / scale[:, None] + 1e-12 * np.eye(len(scale)))
         self._axes = np.zeros((len(moving), len(scale)))
         self._axes[moving] = np.linalg.solve(root, np.diag(1 / scale)).T
         self.zero = self._chosen_at = np.zeros(len(scale))
-        self.accuracy = choose(self.parameters(self.zero))
-        self.noise = sample.size * self.accuracy.tolerance / 4
+        self.quadrature = choose(self.parameters(self.zero))
+        self.noise = sample.size * self.quadrature.tolerance / 4
 
     def _coordinates(self, at: Floats) -> Floats:
         return self._origin + self._axes @ at
 
     def parameters(self, at: Floats) -> Floats:
-        return self._chart.parameters(self._coordinates(at))
+        return self._parametrisation.parameters(self._coordinates(at))
 
     def jacobian(self, at: Floats) -> Floats:
         """The parameters' derivatives by these coordinates."""
-        return self._chart.jacobian(self._coordinates(at)) @ self._axes
+        return self._parametrisation.jacobian(self._coordinates(at)) @ self._axes
 
     def allows(self, at: Floats) -> bool:
         natural = self.layout.parameters.to_natural(self.parameters(at))
         return bool(np.isfinite(natural).all())
 
     def _sums(self, parameters: Floats, with_hessian: bool) -> Sums:
-        objective, accuracy = self.sample.objective, replace(self.accuracy, split=self.guarded)
-        # On a large grid the Hessian is nearly all the work, and it needs fewer digits.
-        coarser = replace(accuracy, tolerance=min(20 * accuracy.tolerance, 1e-3))
-        if with_hessian and (objective.rank < HIGH_RANK or coarser == accuracy):
-            return objective.sums(parameters, accuracy, ["hessian"])
-        sums = objective.sums(parameters, accuracy, ["gradient"])
+        objective, quadrature = self.sample.objective, replace(self.quadrature, split=self.guarded)
+        coarser = quadrature.for_hessian(objective.probe.rank)
+        if with_hessian and coarser == quadrature:
+            return objective.sums(parameters, quadrature, ["hessian"])
+        sums = objective.sums(parameters, quadrature, ["gradient"])
         if not with_hessian:
             return sums
         rough = objective.sums(parameters, coarser, ["hessian"])
@@ -112,7 +110,7 @@ class Surface:
         if hessian is not None:
             return Point(at, value, gradient, hessian, is_rough=True)
         with np.errstate(all="ignore"):
-            hessian = self._chart.hessian(self._coordinates(at), equations, jacobian)
+            hessian = self._parametrisation.hessian(self._coordinates(at), equations, jacobian)
             hessian = self._axes.T @ hessian @ self._axes / unit - self._ridge * np.eye(len(at))
         return Point(at, value, gradient, hessian) if np.isfinite(hessian).all() else undefined
 
@@ -131,12 +129,12 @@ class Surface:
         self._report(parameters, point.value * self.sample.unit)
         if np.linalg.norm(point.at - self._chosen_at) < _STALE:
             return point
-        self._chosen_at, before = point.at, self.accuracy
-        self.accuracy = self._choose(parameters)
-        if self.accuracy == before:
+        self._chosen_at, before = point.at, self.quadrature
+        self.quadrature = self._choose(parameters)
+        if self.quadrature == before:
             return point
         anew = self.evaluate(point.at, point.hessian if point.is_rough else None)
         if anew.value > -np.inf:
             return anew
-        self.accuracy = before
+        self.quadrature = before
         return point

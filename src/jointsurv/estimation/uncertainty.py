@@ -12,8 +12,9 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.data.hashing import groups_of
 from jointsurv.data.shards import Shards
 from jointsurv.errors import DataError, counted
-from jointsurv.likelihood.backend import Accuracy, Backend
+from jointsurv.likelihood.backend import Backend
 from jointsurv.likelihood.objective import Objective, Sums
+from jointsurv.likelihood.quadrature import Quadrature
 
 FEWEST_CLUSTERS = 10
 
@@ -50,13 +51,15 @@ class _OfShard(NamedTuple):
     clusters: pd.DataFrame | None
 
 
-def _of_shard(shard: Backend, parameters: Floats, accuracy: Accuracy, repeats: bool) -> _OfShard:
+def _of_shard(
+    shard: Backend, parameters: Floats, quadrature: Quadrature, repeats: bool
+) -> _OfShard:
     cohort = shard.cohort
     weights = cohort.case_weights
     with np.errstate(all="ignore"):
-        found = shard.evaluate(parameters, accuracy, ["scores"])
+        found = shard.evaluate(parameters, quadrature, ["scores"])
         scores = found.scores
-        if accuracy.split and found.before_entry:
+        if quadrature.split and found.before_entry:
             scores = np.hstack([scores, found.before_entry.scores])
         if cohort.weights is not None:
             scores = scores * (np.sqrt(weights) if repeats else weights)[:, None]
@@ -93,10 +96,10 @@ def _over_clusters(parts: Sequence[pd.DataFrame], whole: float) -> tuple[Floats,
 
 
 def sums_with_spread(
-    objective: Objective, parameters: Floats, accuracy: Accuracy, repeats: bool
+    objective: Objective, parameters: Floats, quadrature: Quadrature, repeats: bool
 ) -> tuple[Sums, Spread]:
     """One pass. `repeats` says that weights count identical subjects."""
-    shards = objective.shards.derive(_of_shard, parameters, accuracy, repeats)
+    shards = objective.shards.derive(_of_shard, parameters, quadrature, repeats)
     sums, products, weights, clustered = zip(*shards.map(_without_clusters), strict=True)
     by_subject = np.sum(products, axis=0)
     if not any(clustered):

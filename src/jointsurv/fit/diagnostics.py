@@ -103,7 +103,7 @@ def selection(
     """
     estimate = usable(fit, "selection at entry")
     require_count(groups, 1, "groups")
-    if not estimate.layout.random_effects:
+    if not estimate.layout.effects.random:
         raise ModelError("This model has no random effects.")
     with examining(fit, visits, subjects) as cohort:
         return entry.selection(estimate, cohort, groups)[0]

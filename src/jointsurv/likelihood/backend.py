@@ -2,31 +2,16 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 import numpy as np
 
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.time_rule import TimeRule
-from jointsurv.errors import ModelError
-from jointsurv.kernel import MAX_NODES
+from jointsurv.likelihood.quadrature import Quadrature
 
 Derivative = Literal["gradient", "hessian", "scores"]
-
-
-def check_tolerance(tolerance: float) -> None:
-    if not 1e-13 <= tolerance <= 0.1:
-        raise ModelError(f"tolerance must be between 1e-13 and 0.1, not {tolerance!r}.")
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    rule: TimeRule
-    tolerance: float  # For each integral over the random effects.
-    max_nodes: float = MAX_NODES
-    grid_order: int | None = None  # The same on every axis, in place of the tolerance.
-    split: bool = False  # Whether time before entry is integrated apart, which gives U-.
 
 
 @dataclass
@@ -38,12 +23,24 @@ class Derivatives:
     scores: Floats
 
     @classmethod
-    def zeros(cls, size: int, count: int, wanted: Collection[Derivative]) -> "Derivatives":
+    def of(
+        cls,
+        size: int,
+        gradient: Floats | None = None,
+        hessian: Floats | None = None,
+        scores: Floats | None = None,
+    ) -> "Derivatives":
         return cls(
-            np.zeros(size),
-            np.zeros((size, size) if "hessian" in wanted else (0, 0)),
-            np.zeros((count if "scores" in wanted else 0, size)),
+            np.zeros(size) if gradient is None else gradient,
+            np.zeros((0, 0)) if hessian is None else hessian,
+            np.zeros((0, size)) if scores is None else scores,
         )
+
+    def __isub__(self, other: "Derivatives") -> Self:
+        self.gradient -= other.gradient
+        self.hessian -= other.hessian
+        self.scores -= other.scores
+        return self
 
 
 @dataclass(frozen=True)
@@ -73,5 +70,5 @@ class Backend(Protocol):
         """The same, made ready for many evaluations under one rule."""
 
     def evaluate(
-        self, parameters: Floats, accuracy: Accuracy, wanted: Collection[Derivative] = ()
+        self, parameters: Floats, quadrature: Quadrature, wanted: Collection[Derivative] = ()
     ) -> Evaluation: ...

@@ -1,6 +1,6 @@
 """Predictors into the kernel's slots, entries and channels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,67 +18,101 @@ Slot = Sequence[Term]  # Its terms' pieces are constant for a subject.
 
 
 @dataclass(frozen=True)
+class RowSum:
+    """A function summed over rows."""
+
+    function: kernel.RowFunction
+    slots: Sequence[Slot]  # One for each column, and then any for the log of a weight.
+    columns: tuple[int, ...]
+    table: object  # The handle by which its rows are given, and its results are found.
+    linear: Floats | None = None  # Slots by subjects.
+    future: bool = False
+
+
+@dataclass(frozen=True)
+class Squares:
+    """A Gaussian factor exp(-|R c|^2 / 2) in its slots c."""
+
+    slots: Sequence[Slot]
+    roots: Floats  # By subject: R's upper triangle, row after row.
+
+
 class Plan:
-    """A kernel structure, and which of the model's parameters it takes in each class."""
+    """A kernel problem but for its rows, which change with the time rule."""
 
-    structure: kernel.Structure
-    places: Ints
-
-
-class Builder:
-    def __init__(self, layout: Layout, cohort: Cohort) -> None:
-        self.layout, self.cohort = layout, cohort
-        self.tables: list[kernel.Table] = []
-        self._channels: list[kernel.Channel] = []
-        self._row_slots: list[Slot] = []
-        self._linear: list[Floats] = []
-        self._blocks: list[Sequence[Slot]] = []
-        self._roots: list[Floats] = []
-        self._constants: dict[Pieces, int] = {(): ONE}
-
-    def add_table(self, table: kernel.Table) -> int:
-        self.tables.append(table)
-        return len(self.tables) - 1
-
-    def add_channel(
-        self, channel: kernel.Channel, slots: Sequence[Slot], linear: Floats | None = None
+    def __init__(
+        self,
+        layout: Layout,
+        cohort: Cohort,
+        channels: Sequence[RowSum],
+        squares: Sequence[Squares] = (),
+        known_rank: int | None = None,
     ) -> None:
-        """`linear` is slots by subjects."""
-        self._channels.append(channel)
-        self._row_slots += slots
-        self._linear.append(np.zeros((len(slots), len(self.cohort))) if linear is None else linear)
-
-    def add_block(self, slots: Sequence[Slot], roots: Floats) -> None:
-        self._blocks.append(slots)
-        self._roots.append(roots)
-
-    def plan(self) -> Plan:
-        """The structure of what has been added so far."""
-        multipliers, entries = {ONE: ONE}, []
-        for slot, terms in enumerate([*self._row_slots, *(s for b in self._blocks for s in b)]):
-            for term in terms:
-                constant = self._constants.setdefault(term.pieces, len(self._constants) - 1)
-                multiplier = multipliers.setdefault(term.multiplier, len(multipliers) - 1)
-                entries.append(kernel.Entry(slot, constant, multiplier, term.effect))
-        effects, factors, places = self.layout.loadings
-        structure = kernel.Structure(
+        self._channels = channels
+        self._tables = list(dict.fromkeys(channel.table for channel in channels))
+        constants: dict[Pieces, int] = {(): ONE}
+        multipliers = {ONE: ONE}
+        slots = [slot for parts in (channels, squares) for part in parts for slot in part.slots]
+        entries = tuple(
+            kernel.Entry(
+                slot,
+                constants.setdefault(term.pieces, len(constants) - 1),
+                multipliers.setdefault(term.multiplier, len(multipliers) - 1),
+                term.effect,
+            )
+            for slot, terms in enumerate(slots)
+            for term in terms
+        )
+        effects, factors, places = layout.loadings
+        self.structure = kernel.Structure(
             len(multipliers) - 1,
             tuple(map(kernel.Loading, effects.tolist(), factors.tolist())),
-            tuple(entries),
-            tuple(self._channels),
-            tuple(map(len, self._blocks)),
+            entries,
+            tuple(map(self._compiled, channels)),
+            tuple(len(part.slots) for part in squares),
+            known_rank,
         )
-        if structure.rank > kernel.MAX_RANK:
-            raise ModelError(
-                f"The hazards and the markers that are not Gaussian depend on {structure.rank} "
-                f"directions of the random effects, and quadrature reaches {kernel.MAX_RANK}. Use "
-                "fewer random effects in such markers, or fewer causes with associations."
-            )
+        _refuse_high_rank(self.structure.rank)
         shared = np.tile(np.array([*multipliers][1:], dtype=np.int64), (len(places), 1))
-        return Plan(structure, np.hstack([shared, places]))
+        # By class: where the kernel's parameters are among the model's.
+        self.places: Ints = np.hstack([shared, places])
+        self._constants = Points.at(cohort, cohort.entry).matrix([*constants][1:]).T.copy()
+        self._linear = _linear(channels, len(cohort))
+        self._roots = np.hstack([part.roots for part in squares]) if squares else None
 
-    def arrays(self) -> tuple[Floats, Floats, Floats | None]:
-        """The constants of every plan made, and the linear terms and roots of the last."""
-        constants = Points.at(self.cohort, self.cohort.entry).matrix([*self._constants][1:])
-        roots = np.hstack(self._roots) if self._roots else None
-        return constants.T.copy(), np.concatenate(self._linear).T.copy(), roots
+    def _compiled(self, channel: RowSum) -> kernel.Channel:
+        table = self._tables.index(channel.table)
+        scaled = len(channel.slots) > len(channel.columns)
+        return kernel.Channel(channel.function, table, channel.columns, scaled, channel.future)
+
+    def reading(self, table: object) -> list[int]:
+        """The places, among the kernel's channels, of those that read a table."""
+        return [place for place, channel in enumerate(self._channels) if channel.table == table]
+
+    def problem(
+        self, tables: Mapping[object, kernel.Table], panel_integrals: Floats | None = None
+    ) -> kernel.Problem:
+        rows = [tables[key] for key in self._tables]
+        return kernel.Problem(
+            self.structure, self._constants, rows, self._linear, self._roots, panel_integrals
+        )
+
+
+def _linear(channels: Sequence[RowSum], count: int) -> Floats | None:
+    if all(channel.linear is None for channel in channels):
+        return None
+    ends = np.cumsum([len(channel.slots) for channel in channels])
+    linear = np.zeros((count, ends[-1]))
+    for channel, end in zip(channels, ends, strict=True):
+        if channel.linear is not None:
+            linear[:, end - len(channel.slots) : end] = channel.linear.T
+    return linear
+
+
+def _refuse_high_rank(rank: int) -> None:
+    if rank > kernel.MAX_RANK:
+        raise ModelError(
+            f"The hazards and the markers that are not Gaussian depend on {rank} directions of the "
+            f"random effects, and quadrature reaches {kernel.MAX_RANK}. Use fewer random effects "
+            "in such markers, or fewer causes with associations."
+        )

@@ -1,8 +1,11 @@
 """The hazards before entry, told apart from those after it.
 
-The hazards' parameters get two copies: one acts before each subject's entry, in the numerator and
-the denominator, and the other after it. The likelihood has them equal. The score of the first
-copy, U-, holds no event: it only compares entrants with what selection would have made them.
+Each parameter of a hazard that selects entrants gets a copy, which acts before a subject's entry,
+in the numerator and the denominator. The likelihood has the two equal. The score of the copies, U-,
+holds no event: it only compares entrants with what selection would have made them.
+
+The split vector is the parameters, and then each copy's excess over its original, which is zero.
+So derivatives by it are the likelihood's own, and then U-.
 """
 
 from dataclasses import replace
@@ -17,45 +20,35 @@ from jointsurv.likelihood.backend import Derivatives
 
 
 class EntrySplit:
-    """The parameter vector, followed by the copies that act before entry."""
-
     def __init__(self, layout: Layout) -> None:
         self._size = len(layout.parameters)
         everyone = np.arange(self._size)
         self.places: Ints = np.concatenate([everyone[c.coefficients] for c in layout.causes])
-        self._copies = everyone.copy()
-        self._copies[self.places] = self._size + np.arange(len(self.places))
+        copies = range(self._size, self._size + len(self.places))
+        self._copies = {ONE: ONE} | dict(zip(self.places.tolist(), copies, strict=True))
 
     def extended(self, parameters: Floats) -> Floats:
-        return np.concatenate([parameters, parameters[self.places]])
+        """The split vector."""
+        return np.append(parameters, np.zeros(len(self.places)))
 
-    def copies(self, places: Ints) -> Ints:
-        """The places of whatever acts before entry in these parameters' stead."""
-        return self._copies[places]
+    def chain(self, split: bool) -> Floats:
+        """The matrix from the split vector to the parameters and their copies, or the identity."""
+        chain = np.eye(self._size + len(self.places) * split)
+        if split:
+            chain[np.arange(self._size, len(chain)), self.places] = 1
+        return chain
 
     def before_entry(self, predictor: Predictor) -> Predictor:
-        return tuple(
-            term
-            if term.multiplier == ONE
-            else replace(term, multiplier=int(self._copies[term.multiplier]))
-            for term in predictor
-        )
-
-    def _tied(self, values: Floats) -> Floats:
-        """Derivatives along the last axis, when each parameter and its copy move together."""
-        tied = values[..., : self._size].copy()
-        if values.size:
-            tied[..., self.places] += values[..., self._size :]
-        return tied
+        return tuple(replace(t, multiplier=self._copies[t.multiplier]) for t in predictor)
 
     def separated(self, found: Derivatives) -> tuple[Derivatives, Derivatives]:
-        """From derivatives by the extended vector: the likelihood's, and U- with its own."""
-        by_tied = self._tied(found.hessian)
-        whole = Derivatives(
-            self._tied(found.gradient), self._tied(by_tied.T), self._tied(found.scores)
+        """From derivatives by the split vector: the likelihood's, and U- with its Jacobian."""
+        own = slice(self._size)
+        whole, before = (
+            Derivatives(found.gradient[part], found.hessian[part, own], found.scores[:, part])
+            for part in (own, slice(self._size, None))
         )
-        copies = slice(self._size, None)
-        return whole, Derivatives(found.gradient[copies], by_tied[copies], found.scores[:, copies])
+        return whole, before
 
     def padded(self, values: Floats) -> Floats:
         """Rows of U- or of its Jacobian, among zeros for the other parameters."""

@@ -1,174 +1,131 @@
 """A shard's integrands: given all that was seen of each subject, and given only survival."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
-from jointsurv import kernel
-from jointsurv.arrays import Floats, Ints
+from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
-from jointsurv.design.cuts import Cuts
+from jointsurv.data.spells import Spells
 from jointsurv.design.layout import Layout
-from jointsurv.design.points import Points
-from jointsurv.design.predictor import find_cuts, separate
 from jointsurv.design.time_rule import Nodes, TimeRule
-from jointsurv.likelihood.backend import Accuracy
-from jointsurv.likelihood.builder import Builder, Plan
+from jointsurv.kernel import Table
+from jointsurv.likelihood.builder import Plan
 from jointsurv.likelihood.entry import EntrySplit
-from jointsurv.likelihood.marker_rows import add_markers
+from jointsurv.likelihood.hazard_rows import HazardRows, Stretch
+from jointsurv.likelihood.marker_rows import MarkerRows
+from jointsurv.likelihood.mixture import Member, Mixture
 
 
-@dataclass(frozen=True)
-class Posterior:
-    """The kernel's results in each class, and each subject's chance of being in each."""
+class Future(NamedTuple):
+    """Panels over which to forecast the first event. See `kernel.Problem`."""
 
-    log_integral: Floats
-    shares: Floats  # Classes by subjects.
-    results: list[kernel.Result]
-
-
-@dataclass(frozen=True)
-class Integral:
-    layout: Layout
-    problem: kernel.Problem
-    places: Ints
-
-    def in_class(
-        self,
-        index: int,
-        parameters: Floats,
-        accuracy: Accuracy,
-        outputs: Collection[kernel.Output] = (),
-        weights: Floats | None = None,
-    ) -> kernel.Result:
-        return kernel.integrate(
-            self.problem,
-            parameters[self.places[index]],
-            outputs,
-            weights=weights,
-            tolerance=accuracy.tolerance,
-            max_nodes=accuracy.max_nodes,
-            order=accuracy.grid_order,
-        )
-
-    def posterior(
-        self, parameters: Floats, accuracy: Accuracy, outputs: Collection[kernel.Output] = ()
-    ) -> Posterior:
-        results = [self.in_class(g, parameters, accuracy, outputs) for g in range(len(self.places))]
-        logs = np.array([result.log_integral for result in results])
-        if len(results) == 1:
-            return Posterior(logs[0], np.ones_like(logs), results)
-        with np.errstate(all="ignore"):
-            logs += np.log(self.layout.class_probabilities(parameters))[:, None]
-            total = logsumexp(logs, axis=0)
-            return Posterior(total, np.exp(logs - total), results)
+    nodes: Nodes
+    panel_integrals: Floats
 
 
 class Integrand:
-    """Everything but the time nodes. The causes' hazards are the first channels, in order.
+    """Everything that no time rule changes is laid out once, when it is first needed."""
 
-    With `forecast`, they are also added as future channels.
-    """
-
-    def __init__(self, layout: Layout, cohort: Cohort, forecast: bool = False) -> None:
-        self.layout, self.cohort = layout, cohort
-        builder = Builder(layout, cohort)
-        hazards = [separate(predictor, cohort) for predictor in layout.hazards]
-        self._functions = list(dict.fromkeys(f for hazard in hazards for f in hazard if f))
-        empty = kernel.Table(
-            np.zeros(len(cohort) + 1, dtype=np.int64), np.empty(0), np.empty((0, 0))
-        )
-        for future in range(1 + forecast):
-            table = builder.add_table(empty)
-            for cause, hazard in zip(layout.causes, hazards, strict=True):
-                had = np.flatnonzero(cohort.had(cause.label))
-                at_event = np.zeros((len(hazard), len(cohort)))
-                at_event[:, had] = Points.at(cohort, cohort.exit[had], had).matrix(list(hazard))
-                columns = tuple(self._functions.index(f) if f else kernel.ONE for f in hazard)
-                channel = kernel.Channel("exp", table, columns, future=bool(future))
-                builder.add_channel(channel, list(hazard.values()), at_event)
-        self._survival_plan = builder.plan()
-        self.remainders = add_markers(builder)
-        self._full_plan = builder.plan()
-        self._marker_tables = builder.tables[1 + forecast :]
-        self._constants, self._linear, self._roots = builder.arrays()
-        self._builder = builder
+    def __init__(self, layout: Layout, cohort: Cohort) -> None:
+        self.layout = layout
+        self.cohort = cohort
+        self._split = EntrySplit(layout)
+        self._hazards = [HazardRows(group, cohort) for group in layout.by_exposure]
+        self._selecting = [hazards for hazards in self._hazards if hazards.exposure.selects]
+        self._plans: dict[tuple[tuple[Stretch, ...], bool], Plan] = {}
 
     @cached_property
-    def _split_plan(self) -> Plan:
-        """The full plan, and then each hazard again with its parameters before entry."""
-        builder, split = self._builder, EntrySplit(self.layout)
-        table = builder.add_table(builder.tables[0])
-        for predictor in self.layout.hazards:
-            hazard = separate(split.before_entry(predictor), self.cohort)
-            columns = tuple(self._functions.index(f) if f else kernel.ONE for f in hazard)
-            builder.add_channel(kernel.Channel("exp", table, columns), list(hazard.values()))
-        return builder.plan()
-
-    def split_at_entry(self, rule: TimeRule) -> tuple[Integral, Integral]:
-        """The numerator and the denominator, by `EntrySplit`'s extended parameters."""
-        survival = self.given_survival(self.before_entry(rule))
-        followed = self.given_all(self.nodes(rule, self.cohort.entry, self.cohort.exit)).problem
-        plan = self._split_plan
-        slots = sum(len(channel.columns) for channel in survival.problem.structure.channels)
-        problem = replace(
-            followed,
-            structure=plan.structure,
-            tables=[*followed.tables, *survival.problem.tables],
-            linear=np.pad(self._linear, [(0, 0), (0, slots)]),
-        )
-        return (
-            Integral(self.layout, problem, plan.places),
-            replace(survival, places=EntrySplit(self.layout).copies(survival.places)),
-        )
+    def markers(self) -> MarkerRows:
+        return MarkerRows(self.layout, self.cohort)
 
     @property
     def rank(self) -> int:
-        return self._full_plan.structure.rank
+        """The directions of the random effects that need quadrature."""
+        return self._rank([Stretch(hazards) for hazards in self._hazards], with_markers=True)
 
-    @cached_property
-    def cuts(self) -> Cuts:
-        """Where the hazards are not smooth, up to each subject's exit."""
-        return find_cuts(self.layout.hazards, self.cohort, self.cohort.exit - self.cohort.origin)
+    def _rank(self, stretches: Iterable[Stretch], with_markers: bool) -> int:
+        once = dict.fromkeys(Stretch(each.hazards, events=with_markers) for each in stretches)
+        return self._plan(tuple(once), with_markers).structure.rank
 
-    def nodes(self, rule: TimeRule, lower: Floats, upper: Floats) -> Nodes:
-        """Time nodes on each subject's range, which is on the formulas' clock and ends by exit."""
-        lower, upper = lower - self.cohort.origin, upper - self.cohort.origin
-        return rule.nodes(self.cohort, self.cuts, lower, upper)
+    def _plan(self, stretches: tuple[Stretch, ...], with_markers: bool) -> Plan:
+        key = stretches, with_markers
+        if key not in self._plans:
+            channels = [c for each in stretches for c in each.hazards.channels(each, self._split)]
+            # Two stretches of one hazard depend on the same directions.
+            repeats = len(stretches) > len({each.hazards for each in stretches})
+            self._plans[key] = Plan(
+                self.layout,
+                self.cohort,
+                channels + self.markers.channels if with_markers else channels,
+                self.markers.squares if with_markers else (),
+                self._rank(stretches, with_markers) if repeats else None,
+            )
+        return self._plans[key]
 
-    def history(self, rule: TimeRule) -> Nodes:
-        """The nodes over which the numerator takes each subject to have survived."""
-        cohort = self.cohort
-        from_entry = self.layout.spec.entry_handling == "source"
-        lower = cohort.entry if from_entry else np.full(len(cohort), cohort.origin)
-        return self.nodes(rule, lower, cohort.exit)
+    def _mixture(
+        self, tables: Mapping[Stretch, Table], with_markers: bool, future: Future | None = None
+    ) -> Mixture:
+        if future:
+            ahead = {Stretch(h, future=True): h.table(future.nodes) for h in self._selecting}
+            tables = {**tables, **ahead}
+        plan = self._plan(tuple(tables), with_markers)
+        rows: dict[object, Table] = dict(self.markers.tables) if with_markers else {}
+        rows.update(tables.items())
+        problem = plan.problem(rows, future.panel_integrals if future else None)
+        chain = self._split.chain(any(stretch.before_entry for stretch in tables))
+        channels = {
+            (process.label, stretch.before_entry): place
+            for stretch in tables
+            if not stretch.future
+            for process, place in zip(stretch.hazards.processes, plan.reading(stretch), strict=True)
+        }
+        members = [Member(problem, chain[places]) for places in plan.places]
+        return Mixture(members, self.layout.class_odds(self.cohort), channels)
 
-    def before_entry(self, rule: TimeRule) -> Nodes:
-        return self.nodes(rule, np.full(len(self.cohort), self.cohort.origin), self.cohort.entry)
+    def _survived(
+        self, rule: TimeRule, since: Floats | None, until: Floats, before_entry: bool
+    ) -> dict[Stretch, Table]:
+        since = np.full(len(until), self.cohort.origin) if since is None else since
+        spells = Spells.event_free(since, until)
+        return {
+            Stretch(h, before_entry=before_entry): h.over(rule, spells) for h in self._selecting
+        }
 
-    def _integral(
-        self, plan: Plan, nodes: Collection[Nodes], panel_integrals: Floats | None, full: bool
-    ) -> Integral:
-        tables = [
-            kernel.Table(n.offsets, n.weights, n.points.matrix(self._functions)) for n in nodes
-        ]
-        problem = kernel.Problem(
-            plan.structure,
-            self._constants,
-            tables + self._marker_tables if full else tables,
-            self._linear if full else None,
-            self._roots if full else None,
-            panel_integrals,
-        )
-        return Integral(self.layout, problem, plan.places)
+    def _followed(self, rule: TimeRule, from_origin: bool) -> dict[Stretch, Table]:
+        tables = {}
+        for hazards in self._hazards:
+            spells = hazards.exposure.spells(self.cohort)
+            if from_origin and hazards.exposure.selects:
+                spells = spells.from_origin(self.cohort.origin)
+            tables[Stretch(hazards, events=True)] = hazards.over(rule, spells)
+        return tables
 
-    def given_all(self, *nodes: Nodes, panel_integrals: Floats | None = None) -> Integral:
-        """The markers, any event, and survival over the nodes. A forecast's nodes come second."""
-        return self._integral(self._full_plan, nodes, panel_integrals, full=True)
+    def given_all(self, rule: TimeRule, future: Future | None = None) -> Mixture:
+        """The numerator: markers, events, and survival over all that entry's treatment counts."""
+        return self._mixture(self._followed(rule, self.layout.spec.entry.survives), True, future)
 
-    def given_survival(self, *nodes: Nodes, panel_integrals: Floats | None = None) -> Integral:
-        """Survival over the nodes, and nothing else."""
-        return self._integral(self._survival_plan, nodes, panel_integrals, full=False)
+    def given_survival(
+        self,
+        rule: TimeRule,
+        since: Floats | None = None,
+        until: Floats | None = None,
+        future: Future | None = None,
+    ) -> Mixture:
+        """No first event, and nothing else. By default it is the denominator."""
+        until = self.cohort.entry if until is None else until
+        return self._mixture(self._survived(rule, since, until, False), False, future)
+
+    def survival_split(self, rule: TimeRule, times: Floats) -> Mixture:
+        """Survival to entry, with what precedes the times as the stretch before the split."""
+        early = self._survived(rule, None, times, True)
+        return self._mixture(early | self._survived(rule, times, self.cohort.entry, False), False)
+
+    def split_at_entry(self, rule: TimeRule) -> tuple[Mixture, Mixture]:
+        """The numerator and the denominator, with the time before entry as a stretch of its own."""
+        cohort, survives = self.cohort, self.layout.spec.entry.survives
+        before = self._survived(rule, None if survives else cohort.entry, cohort.entry, True)
+        numerator = self._mixture(self._followed(rule, from_origin=False) | before, True)
+        return numerator, self._mixture(before, False)

@@ -1,159 +1,95 @@
-"""Each marker family as part of the kernel's integral, and a part free of the random effects."""
+"""Markers' densities as parts of the kernel's integral, and remainders free of random effects."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import gammaln, loggamma
 
-from jointsurv.arrays import Floats, Ints, Mask, Numbers, Smooth, group_sums, offsets_of
+from jointsurv.arrays import Floats, Ints, Smooth, group_sums, offsets_of
 from jointsurv.data import _marshal
-from jointsurv.design.layout import MarkerModel
+from jointsurv.data.cohort import Cohort
+from jointsurv.design.layout import Layout
+from jointsurv.design.marker import MarkerModel
 from jointsurv.design.predictor import Term, separate
-from jointsurv.kernel import Channel, RowFunction, Table
-from jointsurv.likelihood.builder import Builder, Slot
+from jointsurv.kernel import Table
+from jointsurv.likelihood.builder import RowSum, Slot, Squares
+from jointsurv.spec.families.base import ConvexRows, Remainder
 
 
 @dataclass(frozen=True)
-class Remainder:
-    """A log density's part that depends only on the family's own parameters and a value's kind."""
+class Tally:
+    """A family's remainder on a cohort."""
 
     own: slice
     of_kind: Smooth
-    counts: Any  # Sparse: subjects by kinds.
+    counts: Any  # Subjects by kinds, and sparse if there are several.
 
 
-class _Rows:
-    """One marker's measurements, with a slot and a column for each of its functions of time."""
+class MarkerRows:
+    def __init__(self, layout: Layout, cohort: Cohort) -> None:
+        self._count = len(cohort)
+        self.channels: list[RowSum] = []
+        self.tables: dict[object, Table] = {}
+        self.squares: list[Squares] = []
+        self.tallies: list[Tally] = []
+        for marker in layout.markers:
+            self._add_marker(marker, cohort)
 
-    def __init__(self, builder: Builder, marker: MarkerModel) -> None:
-        self.builder, self.marker, self.count = builder, marker, len(builder.cohort)
-        self.measured = marker.measurements(builder.cohort)
-        self.y, self.subject = self.measured.values, self.measured.points.subject
-        separated = separate(marker.predictor, builder.cohort)
-        self.slots: list[Slot] = list(separated.values())
-        self.columns = self.measured.points.matrix(list(separated))
+    def _add_marker(self, marker: MarkerModel, cohort: Cohort) -> None:
+        """Its predictor has a slot and a column for each of its functions of time."""
+        measured = marker.measurements(cohort)
+        separated = separate(marker.predictor, cohort)
+        columns = measured.points.matrix(list(separated))
+        own = range(marker.own.start, marker.own.stop)
+        for part in marker.family.parts(measured.observations, len(own)):
+            subject = measured.points.subject[part.measurement]
+            if isinstance(part, Remainder):
+                self.tallies.append(Tally(marker.own, part.of_kind, self._counts(part, subject)))
+            else:
+                argument = _argument(part, [*separated.values()], columns, own)
+                self._add_rows(part, subject, *argument, own)
 
-    def add_channel(
-        self,
-        function: RowFunction,
-        columns: Floats,
-        slots: list[Slot],
-        subject: Ints,
-        weights: Floats | None = None,
-        linear: Floats | None = None,
-    ) -> None:
-        """Rows of f(eta), less `linear` times eta. A slot beyond the columns is the scale."""
-        weights = np.ones(len(subject)) if weights is None else weights
-        table = Table(offsets_of(subject, self.count), weights, np.ascontiguousarray(columns))
-        channel = Channel(
-            function,
-            self.builder.add_table(table),
-            tuple(range(len(columns))),
-            len(slots) > len(columns),
-        )
-        sums = None
-        if linear is not None:
-            sums = np.array(
-                [group_sums(subject, linear * column, self.count) for column in columns]
-            )
-        self.builder.add_channel(channel, slots, sums)
-
-    def remainder(
-        self, of_kind: Smooth, kinds: Ints, n_kinds: int, rows: Mask | slice = slice(None)
-    ) -> Remainder:
-        offsets = offsets_of(self.subject[rows], self.count)
-        counts = sparse.csr_array((np.ones(len(kinds)), kinds, offsets), (self.count, n_kinds))
+    def _counts(self, part: Remainder, subject: Ints) -> Any:
+        offsets = offsets_of(subject, self._count)
+        if part.kinds is None:
+            return np.diff(offsets)[:, None].astype(float)
+        shape = (self._count, part.n_kinds)
+        counts = sparse.csr_array((np.ones(len(subject)), part.kinds, offsets), shape)
         counts.sum_duplicates()
-        return Remainder(self.marker.own, of_kind, counts.copy())
+        return counts.copy()
+
+    def _add_rows(
+        self, part: ConvexRows, subject: Ints, slots: list[Slot], columns: Floats, own: range
+    ) -> None:
+        offsets = offsets_of(subject, self._count)
+        if part.function == "square":
+            self.squares.append(Squares(slots, _marshal.cross_product_roots(offsets, columns)))
+            return
+        linear = None
+        if part.linear is not None:
+            linear = np.array([group_sums(subject, part.linear * c, self._count) for c in columns])
+        if part.log_weight is not None:
+            slots = [*slots, [Term((), own[part.log_weight])]]
+            linear = None if linear is None else np.pad(linear, [(0, 1), (0, 0)])
+        key = len(self.tables)
+        weights = np.ones(len(subject)) if part.weights is None else part.weights
+        self.tables[key] = Table(offsets, weights, columns)
+        self.channels.append(RowSum(part.function, slots, tuple(range(len(columns))), key, linear))
 
 
-def _normal_constant(own: Numbers) -> Numbers:
-    return np.asarray(np.log(own) - np.log(2 * np.pi) / 2)
-
-
-def _gaussian(rows: _Rows) -> Remainder | None:
-    """Exact values are a Gaussian block in (eta - y) / sigma; censored ones are probit rows."""
-    precision = rows.marker.own.start
-    slots: list[Slot] = [
-        [replace(t, multiplier=precision) for t in s] for s in [*rows.slots, [Term(())]]
-    ]
-    lower, upper = rows.measured.lower, rows.measured.upper
-    columns, exact = np.vstack([rows.columns, -rows.y]), slice(None)
-    if lower is not None or upper is not None:
-        held = np.clip(rows.y, lower, upper)
-        sign = 1.0 * (held == lower) - (held == upper)
-        columns[-1], exact, beyond = -held, sign == 0, sign != 0
-        rows.add_channel("probit", (sign * columns)[:, beyond], slots, rows.subject[beyond])
-    offsets = offsets_of(rows.subject[exact], rows.count)
-    roots = _marshal.cross_product_roots(offsets, np.ascontiguousarray(columns[:, exact]))
-    rows.builder.add_block(slots, roots)
-    return Remainder(rows.marker.own, _normal_constant, np.diff(offsets)[:, None].astype(float))
-
-
-def _binomial(rows: _Rows) -> Remainder | None:
-    rows.add_channel("softplus", rows.columns * (1 - 2 * rows.y), rows.slots, rows.subject)
-    return None
-
-
-def _poisson_constant(counts: Floats, own: Numbers) -> Numbers:
-    return np.asarray(own.sum(axis=-1, keepdims=True) - gammaln(counts + 1))
-
-
-def _poisson(rows: _Rows) -> Remainder | None:
-    rows.add_channel("exp", rows.columns, rows.slots, rows.subject, linear=rows.y)
-    counts, kinds = np.unique(rows.y, return_inverse=True)
-    return rows.remainder(partial(_poisson_constant, counts), kinds, len(counts))
-
-
-def _size_terms(counts: Floats, own: Numbers) -> Numbers:
-    size = np.exp(own)
-    return np.asarray(loggamma(counts + size) - loggamma(size) - gammaln(counts + 1))
-
-
-def _negative_binomial(rows: _Rows) -> Remainder | None:
-    """With x = eta - log size, the density is expit(x)^y expit(-x)^size times the remainder."""
-    log_size, some = [Term((), rows.marker.own.start)], rows.y > 0
-    columns, slots = np.vstack([rows.columns, -np.ones(len(rows.y))]), [*rows.slots, log_size]
-    rows.add_channel("softplus", -columns[:, some], slots, rows.subject[some], rows.y[some])
-    rows.add_channel("softplus", columns, [*slots, log_size], rows.subject)
-    counts, kinds = np.unique(rows.y, return_inverse=True)
-    return rows.remainder(partial(_size_terms, counts), kinds, len(counts))
-
-
-def _gap_terms(own: Numbers) -> Numbers:
-    return np.asarray(np.log(1 - np.exp(-np.diff(own))))
-
-
-def _ordinal(rows: _Rows) -> Remainder | None:
-    """expit(a) - expit(b) is expit(a) expit(-b) (1 - exp(b - a)): a row for each threshold.
-
-    A value between two levels has one threshold on both sides, which gives the density there.
-    """
-    own, level = rows.marker.own, rows.y
-    count = own.stop - own.start
-    visit, side = np.nonzero(np.column_stack([level < count, level > 0]))
-    thresholds = -np.eye(count)[:, (level[visit] - side / 2).astype(np.int64)]
-    columns = np.vstack([rows.columns[:, visit], thresholds]) * (1 - 2 * side)
-    slots = [*rows.slots, *([Term((), place)] for place in range(own.start, own.stop))]
-    rows.add_channel("softplus", columns, slots, rows.subject[visit])
-    inner = (level > 0) & (level < count) & (level % 1 == 0)
-    kinds = level[inner].astype(np.int64) - 1
-    return rows.remainder(_gap_terms, kinds, count - 1, inner) if count > 1 else None
-
-
-_FAMILIES: dict[str, Callable[[_Rows], Remainder | None]] = {
-    "gaussian": _gaussian,
-    "binomial": _binomial,
-    "poisson": _poisson,
-    "negative_binomial": _negative_binomial,
-    "ordinal": _ordinal,
-}
-
-
-def add_markers(builder: Builder) -> list[Remainder]:
-    found = (_FAMILIES[m.family.name](_Rows(builder, m)) for m in builder.layout.markers)
-    return [remainder for remainder in found if remainder is not None]
+def _argument(
+    part: ConvexRows, slots: list[Slot], columns: Floats, own: range
+) -> tuple[list[Slot], Floats]:
+    """The slots and columns of the part's x, from those of eta."""
+    blocks = [columns[:, part.measurement]]
+    if part.offset is not None:
+        slots.append([Term(())])
+        blocks.append(part.offset[None])
+    if part.own_columns is not None:
+        slots += [[Term((), place)] for place in own]
+        blocks.append(part.own_columns)
+    if part.factor is not None:
+        slots = [[replace(term, multiplier=own[part.factor]) for term in slot] for slot in slots]
+    columns = np.ascontiguousarray(np.vstack(blocks))
+    return slots, columns if part.sign is None else columns * part.sign

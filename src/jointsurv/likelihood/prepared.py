@@ -1,6 +1,6 @@
 """The prepared likelihood that users hold."""
 
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,11 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import LocalShards, in_cohort_order
 from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import Params
-from jointsurv.design.time_rule import ORDERS
 from jointsurv.errors import ModelError, refusal
-from jointsurv.likelihood.backend import Accuracy, Backend, check_tolerance
+from jointsurv.likelihood.backend import Backend, Derivative
 from jointsurv.likelihood.integrand import Integrand
-from jointsurv.likelihood.objective import Objective, disagreement
+from jointsurv.likelihood.objective import Objective
+from jointsurv.likelihood.quadrature import Quadrature, check_tolerance, falls_short
 from jointsurv.threads import using_threads
 
 
@@ -37,9 +37,12 @@ class Likelihood:
         tolerance: float,
     ) -> None:
         check_tolerance(tolerance)
-        self._parameters, self._ids, self._shards = layout.parameters, cohort.ids, shards
+        self._parameters = layout.parameters
+        self._ids = cohort.ids
+        self._shards = shards
         self._objective = Objective(layout, shards, backend)
-        self.threads, self.tolerance = threads, tolerance
+        self.threads = threads
+        self.tolerance = tolerance
 
     @property
     def index(self) -> pd.MultiIndex:
@@ -69,21 +72,40 @@ class Likelihood:
             raise ModelError(f"theta must be a vector of {len(self._parameters)} finite numbers.")
         return theta
 
-    def _value(self, theta: Floats, differentiate: bool) -> tuple[float, Floats]:
+    def _quadrature(self, parameters: Floats) -> Quadrature:
+        return self._objective.probe.choose(parameters, self.tolerance)
+
+    def _by_subject(self, function: Callable[..., Floats], parameters: Floats) -> Floats:
+        """function(shard, parameters, quadrature) for every subject, refused if not finite."""
+        with using_threads(self.threads):
+            quadrature = self._quadrature(parameters)
+            found = self._objective.ready(quadrature.rule).map(function, parameters, quadrature)
+        rows: Floats = in_cohort_order(self._shards, found)
+        if (bad := ~np.isfinite(rows).all(axis=1)).any():
+            problem = "At these parameters the likelihood overflows or cannot meet its tolerance"
+            raise refusal(problem, self._ids[np.flatnonzero(bad)])
+        return rows
+
+    def _value(self, theta: Floats, wanted: list[Derivative]) -> tuple[float, Floats]:
         parameters = self._parameters.from_free(theta)
         with using_threads(self.threads):
-            accuracy = self._objective.accuracy(parameters, self.tolerance)
-            sums = self._objective.sums(parameters, accuracy, ["gradient"] if differentiate else [])
+            quadrature = self._quadrature(parameters)
+            sums = self._objective.sums(parameters, quadrature, wanted)
+        if sums.capped and sums.value > -np.inf:
+            self._by_subject(_within_node_limit, parameters)
         return sums.value, sums.gradient
 
     def value(self, theta: ArrayLike) -> float:
         """The log-likelihood, or minus infinity where it overflows."""
-        return self._value(self._vector(theta), False)[0]
+        return self._value(self._vector(theta), [])[0]
 
     def value_and_grad(self, theta: ArrayLike) -> tuple[float, Floats]:
-        """The log-likelihood and its gradient. Where it overflows: minus infinity, and zeros."""
+        """The log-likelihood and its gradient. Where it overflows: minus infinity, and zeros.
+
+        As `value` does, it raises `DataError` if the limit on nodes keeps it from its tolerance.
+        """
         theta = self._vector(theta)
-        value, gradient = self._value(theta, True)
+        value, gradient = self._value(theta, ["gradient"])
         if value == -np.inf:
             return value, np.zeros(len(theta))
         return value, gradient @ self._parameters.derivative(lambda block: block.from_free, theta)
@@ -91,64 +113,39 @@ class Likelihood:
     def scores(self, theta: ArrayLike) -> pd.DataFrame:
         """Each subject's own gradient, unweighted, indexed by id."""
         theta = self._vector(theta)
-        parameters = self._parameters.from_free(theta)
-        with using_threads(self.threads):
-            accuracy = self._objective.accuracy(parameters, self.tolerance)
-            found = self._objective.ready(accuracy.rule).map(
-                lambda shard: shard.evaluate(parameters, accuracy, ["scores"]).scores
-            )
+        found = self._by_subject(_scores, self._parameters.from_free(theta))
         chain = self._parameters.derivative(lambda block: block.from_free, theta)
-        return pd.DataFrame(
-            self._finite(in_cohort_order(self._shards, found) @ chain), self._ids, self.index
-        )
-
-    def _finite(self, rows: Floats) -> Floats:
-        if (bad := ~np.isfinite(rows).all(axis=1)).any():
-            problem = "At these parameters the likelihood overflows or cannot meet its tolerance"
-            raise refusal(problem, self._ids[np.flatnonzero(bad)])
-        return rows
-
-    def _verified(self, shard: Backend, parameters: Floats, accuracy: Accuracy) -> Floats:
-        """Each subject's two log integrals, under the first time rule that a finer one confirms."""
-        found = shard.evaluate(parameters, accuracy)
-        logs = np.column_stack([found.log_numerator, found.log_entry_survival])
-        doubtful = np.full(len(logs), self._objective.backend == "native")
-        while doubtful.any() and accuracy.rule.order < ORDERS[-1]:
-            accuracy = self._objective.finer(accuracy, parameters)
-            finer = shard.evaluate(parameters, accuracy)
-            doubtful &= disagreement(found, finer) > self.tolerance / 2 + 1e-13 * np.abs(logs[:, 0])
-            logs[doubtful] = np.column_stack([finer.log_numerator, finer.log_entry_survival])[
-                doubtful
-            ]
-            found = finer
-        if found.capped:
-            finer = shard.evaluate(parameters, replace(accuracy, max_nodes=accuracy.max_nodes / 3))
-            doubtful |= disagreement(found, finer) > self.tolerance
-        logs[doubtful] = np.nan
-        return logs
+        return pd.DataFrame(found @ chain, self._ids, self.index)
 
     def entrant_weights(self, params: Params) -> pd.DataFrame:
         """For mass points: each one's probability among those who reach a subject's entry."""
-        layout, parameters = self._objective.layout, self._parameters.to_kernel(params)
+        layout = self._objective.layout
         if not layout.spec.n_mass_points:
             raise ModelError("This model has no mass points.")
 
-        def weights(shard: Cohort) -> Floats:
-            integrand = Integrand(layout, shard)
-            integral = integrand.given_survival(integrand.before_entry(accuracy.rule))
-            return integral.posterior(parameters, accuracy).shares.T
+        def weights(shard: Backend, parameters: Floats, quadrature: Quadrature) -> Floats:
+            entrants = Integrand(layout, shard.cohort).given_survival(quadrature.rule)
+            return entrants.posterior(parameters, quadrature).shares.T
 
-        with using_threads(self.threads):
-            accuracy = self._objective.accuracy(parameters, self.tolerance)
-            found = in_cohort_order(self._shards, self._shards.map(weights))
-        return pd.DataFrame(self._finite(found), self._ids).rename_axis(columns="point")
+        found = self._by_subject(weights, self._parameters.to_kernel(params))
+        return pd.DataFrame(found, self._ids).rename_axis(columns="point")
 
     def contributions(self, params: Params) -> pd.DataFrame:
         """Each subject's `log_numerator`, `log_entry_survival` and `loglik`, indexed by id."""
         parameters = self._parameters.to_kernel(params)
-        with using_threads(self.threads):
-            accuracy = self._objective.accuracy(parameters, self.tolerance)
-            found = self._objective.ready(accuracy.rule).map(self._verified, parameters, accuracy)
-        numerator, survival = self._finite(in_cohort_order(self._shards, found)).T
+        numerator, survival = self._by_subject(self._objective.probe.verified, parameters).T
         columns = {"log_numerator": numerator, "log_entry_survival": survival}
         return pd.DataFrame(columns | {"loglik": numerator - survival}, self._ids)
+
+
+def _within_node_limit(shard: Backend, parameters: Floats, quadrature: Quadrature) -> Floats:
+    """A column that is NaN for subjects whom the node limit keeps from the tolerance."""
+    short = falls_short(shard, parameters, quadrature, shard.evaluate(parameters, quadrature))
+    return np.where(short, np.nan, 0.0)[:, None]
+
+
+def _scores(shard: Backend, parameters: Floats, quadrature: Quadrature) -> Floats:
+    found = shard.evaluate(parameters, quadrature, ["scores"])
+    return np.where(
+        falls_short(shard, parameters, quadrature, found)[:, None], np.nan, found.scores
+    )

@@ -23,14 +23,18 @@ from scipy.special import expit, logsumexp, roots_hermitenorm
 
 from jointsurv.arrays import IMAGINARY_STEP, Floats, Numbers, offsets_of, owners
 from jointsurv.data.cohort import Cohort
-from jointsurv.design.layout import Layout, MarkerModel
+from jointsurv.data.spells import Spells
+from jointsurv.design.layout import Layout
+from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor, find_cuts
+from jointsurv.design.process import Process
 from jointsurv.design.time_rule import TimeRule
-from jointsurv.likelihood.backend import Accuracy, Derivative, Derivatives, Evaluation
+from jointsurv.likelihood.backend import Derivative, Derivatives, Evaluation
 from jointsurv.likelihood.entry import EntrySplit
-from jointsurv.likelihood.reference_families import DENSITIES
+from jointsurv.likelihood.quadrature import Quadrature
 from jointsurv.spec import limits
+from jointsurv.spec.families.base import Family, Observations
 
 _MOST_FACTORS = 8
 _ORDERS = (3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300)
@@ -82,35 +86,49 @@ def _by_subject(
     ]
 
 
+def _density(
+    family: Family, seen: Observations, eta: Numbers, own: Numbers, rows: Floats
+) -> Numbers:
+    """Of the measurements whose places are the column `rows`."""
+    chosen = (None if values is None else values[rows.astype(int)] for values in seen)
+    return family.log_density(Observations._make(chosen), eta, own)
+
+
 def _measured(cohort: Cohort, marker: MarkerModel) -> list[_Rows]:
     found = marker.measurements(cohort)
-    none = np.full(len(found.values), np.inf)
-    lower, upper = (
-        -none if found.lower is None else found.lower,
-        none if found.upper is None else found.upper,
-    )
-    density, data = DENSITIES[marker.family.name], [found.values, lower, upper]
-    return _by_subject(density, marker.predictor, found.points, data, marker.own)
+    density = partial(_density, marker.family, found.observations)
+    places = np.arange(len(found.points), dtype=float)
+    return _by_subject(density, marker.predictor, found.points, [places], marker.own)
 
 
-def _survived(
-    cohort: Cohort, hazards: Sequence[Predictor], lower: Floats, upper: Floats
-) -> list[list[_Rows]]:
-    """The tanh-sinh rule on each smooth panel. It is not troubled by a singular end."""
-    cuts = find_cuts(hazards, cohort, upper)
-    offsets, starts, stops = cuts.panels(len(cohort), np.arange(len(cohort)), lower, upper)
+def _happened(cohort: Cohort, process: Process) -> list[_Rows]:
+    events = Points.at_stops(cohort, process.events(cohort))
+    return _by_subject(_log_hazard, process.predictor, events)
+
+
+def _tanh_sinh(starts: Floats, stops: Floats) -> tuple[Floats, Floats]:
+    """Nodes and weights, a row for each panel. The rule is not troubled by a singular end."""
     u = np.arange(-36, 22) / 7
     x = np.pi * np.sinh(u)
     widths = (stops - starts)[:, None]
     # The nodes nearest an end must not round onto it, where the previous panel's value holds.
-    elapsed = np.clip(
+    nodes = np.clip(
         starts[:, None] + widths * expit(x),
         starts[:, None] * (1 + 1e-13),
         stops[:, None] * (1 - 1e-13),
     )
-    weights = widths * expit(x) * expit(-x) * np.pi * np.cosh(u) / 7
-    points = Points(cohort, np.repeat(owners(offsets), len(u)), elapsed.ravel())
-    return [_by_subject(_log_survival, h, points, [weights.ravel()]) for h in hazards]
+    return nodes, widths * expit(x) * expit(-x) * np.pi * np.cosh(u) / 7
+
+
+def _survived(cohort: Cohort, hazard: Predictor, spells: Spells) -> list[_Rows]:
+    """Over each smooth panel of the spells."""
+    cuts = find_cuts([hazard], cohort, cohort.end - cohort.origin)
+    lower, upper = spells.start - cohort.origin, spells.stop - cohort.origin
+    offsets, starts, stops = cuts.panels(len(cohort), spells.subject, lower, upper)
+    elapsed, weights = _tanh_sinh(starts, stops)
+    subject = np.repeat(spells.subject[owners(offsets)], elapsed.shape[1])
+    points = Points(cohort, subject, elapsed.ravel())
+    return _by_subject(_log_survival, hazard, points, [weights.ravel()])
 
 
 @cache
@@ -124,7 +142,9 @@ class _Integral:
     """One subject's expectation over z, in one class."""
 
     def __init__(self, rows: Sequence[_Rows], parameters: Floats, effects: Floats) -> None:
-        self.rows, self.parameters, self.size = rows, parameters, effects.shape[1] - 1
+        self.rows = rows
+        self.parameters = parameters
+        self.size = effects.shape[1] - 1
         self.effects = np.vstack([effects, np.eye(1, self.size + 1)])  # The last is the number 1.
         self.affine = [r.coefficients(parameters) @ self.effects[r.effects] for r in rows]
 
@@ -209,43 +229,42 @@ class _Integral:
 class Reference:
     def __init__(self, cohort: Cohort, layout: Layout) -> None:
         limits.require(layout.n_factors, _MOST_FACTORS, "random effects for the reference backend")
-        self.cohort, self.layout, handling = cohort, layout, layout.spec.entry_handling
-        entry, exit = cohort.entry - cohort.origin, cohort.exit - cohort.origin
-        numerator = [_measured(cohort, marker) for marker in layout.markers]
-        for cause in layout.causes:
-            had = np.flatnonzero(cohort.had(cause.label))
-            numerator.append(
-                _by_subject(_log_hazard, cause.predictor, Points.at(cohort, cohort.exit[had], had))
-            )
+        self.cohort = cohort
+        self.layout = layout
         self.split = EntrySplit(layout)
-        earlier = [self.split.before_entry(hazard) for hazard in layout.hazards]
-        denominator = _survived(cohort, earlier, 0 * entry, entry * (handling == "entrants"))
-        numerator += _survived(cohort, layout.hazards, entry * (handling != "ignore"), exit)
-        numerator += denominator
-        self.numerators, self.denominators = (
-            [
-                [rows for rows in subject if len(rows.columns)]
-                for subject in zip(*parts, strict=True)
-            ]
+        entry = layout.spec.entry
+        origins = np.full(len(cohort), cohort.origin)
+        waited = Spells.event_free(origins, cohort.entry if entry.survives else origins)
+        earlier = [self.split.before_entry(cause.predictor) for cause in layout.causes]
+        before_entry = [_survived(cohort, hazard, waited) for hazard in earlier]
+        numerator = [_measured(cohort, marker) for marker in layout.markers] + before_entry
+        for process in layout.processes:
+            numerator.append(_happened(cohort, process))
+            numerator.append(_survived(cohort, process.predictor, process.exposure.spells(cohort)))
+        denominator = before_entry if entry.divides else []
+        self.integrands = [
+            [[part[i] for part in parts if len(part[i].columns)] for i in range(len(cohort))]
             for parts in (numerator, denominator)
-        )
+        ]
 
     def on(self, rule: TimeRule, split: bool = False) -> "Reference":
         return self
 
     def _expectation(
         self,
+        subject: int,
         rows: Sequence[_Rows],
         grids: list[tuple[Floats, Floats]],
-        parameters: Floats,
         tolerance: float,
         differentiate: bool,
+        parameters: Floats,
     ) -> tuple[float, Floats]:
         """A log expectation over b, and its gradient. Empty `grids` are filled, for reuse."""
         layout, gradient = self.layout, np.zeros(len(parameters))
         if not rows:
             return 0.0, gradient
-        prior = layout.class_probabilities(parameters)
+        odds = layout.class_odds(self.cohort.of(np.array([subject])))
+        prior = np.exp(odds.log_chances(parameters)[:, 0])
         classes = [_Integral(rows, parameters, e) for e in layout.effect_matrices(parameters)]
         grids[:] = grids or [integral.adapted_grid(tolerance) for integral in classes]
         logs = [np.log(p) + c.log_masses(*g) for p, c, g in zip(prior, classes, grids, strict=True)]
@@ -256,34 +275,28 @@ class Reference:
             by_parameter, by_effect = integral.mean_slopes(grids[g][0], masses)
             gradient += by_parameter
             gradient[places[g]] += by_effect[effect, factor]
-            if layout.spec.n_mass_points:
-                gradient[layout.random.stop - len(prior) + g] += masses.sum() - prior[g]
+            gradient += (masses.sum() - prior[g]) * odds.scores(g, 1, len(gradient))[0]
         return total, gradient
 
     def evaluate(
-        self, parameters: Floats, accuracy: Accuracy, wanted: Collection[Derivative] = ()
+        self, parameters: Floats, quadrature: Quadrature, wanted: Collection[Derivative] = ()
     ) -> Evaluation:
-        parameters = self.split.extended(parameters)
+        chain = self.split.chain(split=True)
+        parameters = chain @ self.split.extended(parameters)
         size, weights = len(parameters), self.cohort.case_weights
-        logs, scores = np.zeros((2, len(weights))), np.zeros((len(weights), size))
+        logs = np.zeros((2, len(weights)))
+        scores = np.zeros((len(weights), size))
         hessian = np.zeros((size, size))
         steps = 1e-6 * np.maximum(np.abs(parameters), 1e-2)[: size * ("hessian" in wanted)]
         with np.errstate(all="ignore"):
-            for side, (sign, subjects) in enumerate(
-                [(1, self.numerators), (-1, self.denominators)]
-            ):
+            for log, sign, subjects in zip(logs, (1, -1), self.integrands, strict=True):
                 for i, rows in enumerate(subjects):
-                    at = partial(
-                        self._expectation,
-                        rows,
-                        [],
-                        tolerance=accuracy.tolerance,
-                        differentiate=bool(wanted),
-                    )
-                    logs[side, i], gradient = at(parameters)
+                    at = partial(self._expectation, i, rows, [], quadrature.tolerance, bool(wanted))
+                    log[i], gradient = at(parameters)
                     scores[i] += sign * gradient
                     for k, step in enumerate(steps):
                         moved = at(parameters + step * np.eye(1, size, k)[0])[1]
                         hessian[k] += sign * weights[i] * (moved - gradient) / step
-        found = Derivatives(weights @ scores, (hessian + hessian.T) / 2, scores)
+        hessian = chain.T @ (hessian + hessian.T) @ chain / 2
+        found = Derivatives(weights @ scores @ chain, hessian, scores @ chain)
         return Evaluation(logs[0], logs[1], *self.split.separated(found))

@@ -5,13 +5,13 @@ import pandas as pd
 
 from jointsurv.arrays import Floats, even_times
 from jointsurv.data.cohort import Cohort
-from jointsurv.design.layout import CauseModel
+from jointsurv.design.process import Process
 from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.prediction import terms
 
 
-def _designs(estimate: Estimate, cause: CauseModel, elapsed: Floats) -> Floats:
+def _designs(estimate: Estimate, cause: Process, elapsed: Floats) -> Floats:
     """The log baseline is linear in the parameters: strata by times by parameters."""
     baseline = cause.baseline
     basis = [np.ones(len(elapsed))] * baseline.has_intercept + baseline.functions(elapsed)
@@ -22,13 +22,13 @@ def _designs(estimate: Estimate, cause: CauseModel, elapsed: Floats) -> Floats:
 
 
 def _reference(
-    estimate: Estimate, cause: CauseModel, designs: Floats, typical: bool, cohort: Cohort | None
+    estimate: Estimate, cause: Process, designs: Floats, typical: bool, cohort: Cohort | None
 ) -> tuple[Floats, float]:
     """The terms' values, and what is added to them."""
     if not typical:
         # The kernel's columns are centred.
-        (own,) = (each for each in estimate.layout.encoding.causes if each.label == cause.label)
-        return -np.array([sum(a.centre for a in c.atoms) for c in own.columns.fixed]), 0.0
+        (own,) = (each for each in estimate.layout.encoding.processes if each.label == cause.label)
+        return -np.array([sum(a.centre for a in c.regressors) for c in own.columns.fixed]), 0.0
     if cohort is not None:
         return terms.typical_values(estimate, cohort, cause)
     variances = (designs @ estimate.covariance * designs).sum(axis=-1)
@@ -59,7 +59,7 @@ def hazards(
             reach = z * np.sqrt(np.maximum((design @ estimate.covariance * design).sum(axis=1), 0))
             with np.errstate(over="ignore"):
                 hazard, lower, upper = np.exp([centre, centre - reach, centre + reach])
-            keys = {"cause": cause.label, "stratum": stratum.name if stratum.atoms else ""}
+            keys = {"cause": cause.label, "stratum": stratum.name if stratum.regressors else ""}
             columns = {"time": times, "hazard": hazard, "lower": lower, "upper": upper}
             tables.append(pd.DataFrame(keys | columns | {"extrapolated": unseen}))
     return pd.concat(tables, ignore_index=True)

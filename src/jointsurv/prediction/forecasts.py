@@ -5,7 +5,7 @@ from scipy.special import ndtri
 
 from jointsurv.arrays import Floats, Ints, batches
 from jointsurv.data.cohort import Cohort
-from jointsurv.design.layout import MarkerModel
+from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.prediction.marginals import NODES_A_POINT, SPACING, Marginals, crossing, marginals

@@ -14,9 +14,9 @@ import pandas as pd
 from jointsurv.arrays import Floats, Ints, Mask
 from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
-from jointsurv.data.columns import Columns
+from jointsurv.data.columns import CheckedColumns
 from jointsurv.data.rounding import later
-from jointsurv.data.tables import Table, places_among, unknown_column
+from jointsurv.data.tables import UserTable, places_among, unknown_column
 from jointsurv.errors import DataError, ModelError, listing, refusal
 from jointsurv.prediction import landmarks
 from jointsurv.prediction.landmarks import Landmark
@@ -24,14 +24,16 @@ from jointsurv.spec import expressions
 from jointsurv.spec.model import Specification
 
 
-def model_columns(spec: Specification, table: Table, rows: Mask | None = None) -> pd.DataFrame:
+def model_columns(spec: Specification, table: UserTable, rows: Mask | None = None) -> pd.DataFrame:
     """A new frame of the columns that a table has and the model names."""
     columns = {name: table.series(name).array for name in spec.columns if name in table}
     kept = columns if rows is None else {name: values[rows] for name, values in columns.items()}
     return pd.DataFrame(kept, copy=False)
 
 
-def no_visits(spec: Specification, subjects: Table, needed: Collection[str] = ()) -> pd.DataFrame:
+def no_visits(
+    spec: Specification, subjects: UserTable, needed: Collection[str] = ()
+) -> pd.DataFrame:
     """A visits table with no rows, and with the columns that only visits would need."""
     measured = [name for marker in spec.parsed_markers for name in marker.measurement_variables]
     covariates = [name for name in spec.marker_covariates if name not in subjects]
@@ -45,9 +47,9 @@ def no_visits(spec: Specification, subjects: Table, needed: Collection[str] = ()
 class _Reader:
     """`people` is the subjects table, or else the one long table."""
 
-    def __init__(self, spec: Specification, people: Table, landmark: Landmark) -> None:
+    def __init__(self, spec: Specification, people: UserTable, landmark: Landmark) -> None:
         self.spec = spec
-        self.people = Columns(people, spec, "subject")
+        self.people = CheckedColumns(people, spec, "subject")
         self.subject, ids = self.people.ids.factorize()
         self.ids = pd.Index(ids, name=spec.id_column)
         self.landmarks = self._by_subject(landmark)
@@ -59,7 +61,7 @@ class _Reader:
         rows[self.subject] = np.arange(len(self.subject))
         return rows
 
-    def _times(self, table: Columns, text: str, subject: Ints) -> Floats:
+    def _times(self, table: CheckedColumns, text: str, subject: Ints) -> Floats:
         if not isinstance(self.spec.origin, str):
             return table.times(text, None)
         origins = self.people.dates_or_numbers(expressions.column(self.spec.origin))
@@ -106,9 +108,9 @@ class _Reader:
         responses = {marker.measurement_variables[0] for marker in self.spec.parsed_markers}
         return frame.assign(**{n: frame[n].mask(late) for n in responses if n in frame})
 
-    def visits(self, table: Table) -> pd.DataFrame:
+    def visits(self, table: UserTable) -> pd.DataFrame:
         """Those of the listed subjects, up to their landmarks."""
-        visits = Columns(table, self.spec, "visit")
+        visits = CheckedColumns(table, self.spec, "visit")
         subject = places_among(self.ids, visits.ids)
         rows = subject >= 0
         if not rows.any():
@@ -124,7 +126,7 @@ class _Reader:
         return model_columns(self.spec, table, rows)
 
 
-def _require_columns(spec: Specification, visits: Table, subjects: Table) -> None:
+def _require_columns(spec: Specification, visits: UserTable, subjects: UserTable) -> None:
     """While the tables still have all their columns, among which a near miss may be."""
     for name in [*spec.marker_covariates, *spec.hazard_covariates]:
         if name not in visits and name not in subjects:
@@ -135,14 +137,14 @@ def _require_columns(spec: Specification, visits: Table, subjects: Table) -> Non
                 raise unknown_column(name, visits)
 
 
-def _is_empty(table: Table) -> bool:
+def _is_empty(table: UserTable) -> bool:
     """A file has no rows here, too, if it has none of the columns that were asked of it."""
     return not len(table) and (bool(table.columns) or not len(table.offered))
 
 
 def landmarks_in(spec: Specification, people: Any, landmark: Landmark) -> "pd.Series[float]":
     """By id, on the user's clock."""
-    reader = _Reader(spec, Table(people, "subjects"), landmark)
+    reader = _Reader(spec, UserTable(people, "subjects"), landmark)
     return pd.Series(reader.landmarks, reader.ids)
 
 
@@ -150,13 +152,13 @@ def history(spec: Specification, visits: Any, subjects: Any, landmark: Landmark)
     """What is known of each subject at their landmark, which becomes their exit."""
     if visits is None and subjects is None:
         raise DataError("Pass a table of visits, one of subjects, or both.")
-    people = Table(visits, "visits") if subjects is None else Table(subjects, "subjects")
+    people = UserTable(visits, "visits") if subjects is None else UserTable(subjects, "subjects")
     reader = _Reader(spec, people, landmark)
     landmarks.require_known(reader.landmarks, reader.ids)
     if subjects is None:
         _require_columns(spec, people, people)
         cohort = assemble_histories(spec, reader.long_table(), None)
-    elif visits is None or _is_empty(table := Table(visits, "visits")):
+    elif visits is None or _is_empty(table := UserTable(visits, "visits")):
         cohort = assemble_histories(spec, no_visits(spec, people), reader.subjects())
     else:
         _require_columns(spec, table, people)
@@ -164,6 +166,6 @@ def history(spec: Specification, visits: Any, subjects: Any, landmark: Landmark)
     times = pd.Series(reader.landmarks, reader.ids).reindex(cohort.ids).to_numpy() - cohort.shift
     times = cohort.near(times, cohort.origin)
     if (early := times < cohort.origin).any():
-        start = "entry" if spec.entry_handling == "reset" else "the origin"
+        start = "entry" if spec.entry.restarts else "the origin"
         raise refusal(f"The landmark is before {start}", cohort.ids[early])
     return cohort.until(times)

@@ -6,7 +6,7 @@ concave, so a few such values fix it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
@@ -19,8 +19,8 @@ from jointsurv.arrays import Floats, Ints
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor
 from jointsurv.estimation.estimate import Estimate
-from jointsurv.likelihood.integrand import Integral, Integrand
-from jointsurv.prediction.posterior import Factors, accuracy_of, class_moments
+from jointsurv.likelihood.integrand import Integrand
+from jointsurv.prediction.posterior import Factors, class_moments, quadrature_of
 from jointsurv.spec.families import Family
 
 # Lengths here are in posterior standard deviations from the posterior mean.
@@ -36,22 +36,6 @@ _TOLERANCE = 1e-5
 _MOST_ROWS = 2**16  # Of visits, in the copies of subjects that are held at once.
 # Integrals up to each place on the grid, of the sinc interpolant through masses on it.
 _CUMULATIVE = 0.5 + sici(np.pi * (_GRID - _GRID[:, None]) / SPACING)[0] / np.pi
-
-
-def _measured(integral: Integral, effects: list[int], row: Floats) -> Integral:
-    """With one more Gaussian factor, whose residual is `row` times the effects."""
-    problem = integral.problem
-    structure = problem.structure
-    first = sum(len(c.columns) + c.scaled for c in structure.channels)
-    first += sum(structure.gaussian_sizes)
-    entries = tuple(kernel.Entry(first + k, effect=effect) for k, effect in enumerate(effects))
-    structure = structure._replace(
-        entries=structure.entries + entries,
-        gaussian_sizes=(*structure.gaussian_sizes, len(effects)),
-    )
-    root = np.pad(row, [(0, 0), (0, len(effects) * (len(effects) - 1) // 2)])
-    roots = root if problem.roots is None else np.hstack([problem.roots, root])
-    return replace(integral, problem=replace(problem, structure=structure, roots=roots))
 
 
 @cache
@@ -82,21 +66,19 @@ def _log_densities(
 
     `whole` is each point's log integral in that class.
     """
-    accuracy = accuracy_of(estimate, _TOLERANCE)
+    quadrature = quadrature_of(estimate, _TOLERANCE)
     effects = [*(term.effect for term in predictor), kernel.ONE]
     logs = np.empty((len(points), len(_GRID)))
     doubtful = np.arange(len(points))
     for count in _COUNTS:
         integrand = Integrand(estimate.layout, points.cohort.of(points.subject[doubtful]))
-        integral = integrand.given_all(integrand.history(accuracy.rule))
+        mixture = integrand.given_all(quadrature.rule).in_class(member)
         nodes, onto_grid = _interpolation(count)
         found = np.empty((len(doubtful), count))
         for k, node in enumerate(nodes):
             row = (rows[doubtful] - node * np.eye(len(effects))[-1]) / _BLUR
-            result = _measured(integral, effects, row).in_class(
-                member, estimate.parameters, accuracy
-            )
-            found[:, k] = result.log_integral
+            measured = mixture.measuring(effects, row)
+            found[:, k] = measured.posterior(estimate.parameters, quadrature).log_integral
         found -= whole[doubtful, None] + np.log(_BLUR * np.sqrt(2 * np.pi))
         logs[doubtful] = _concave(found @ onto_grid)
         moments = SPACING * np.exp(logs[doubtful]) @ np.vander(_GRID, 3)

@@ -12,9 +12,9 @@ from scipy.fft import dct
 from jointsurv.arrays import Floats, batches
 from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
-from jointsurv.data.columns import Columns
+from jointsurv.data.columns import CheckedColumns
 from jointsurv.data.subjects import changes
-from jointsurv.data.tables import Table, Values, comparable
+from jointsurv.data.tables import UserTable, Values, comparable
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.prediction.draws import covariance_root
@@ -39,7 +39,7 @@ def from_tables(
 ) -> Cohort:
     """The people of the user's tables, which need no markers, and none of the `given` columns."""
     spec = estimate.layout.spec
-    table = Table(visits, "visits") if subjects is None else Table(subjects, "subjects")
+    table = UserTable(visits, "visits") if subjects is None else UserTable(subjects, "subjects")
     frame = model_columns(spec, table).assign(**dict.fromkeys(given, 0.0))
     unmeasured = {
         n: np.nan for marker in spec.parsed_markers for n in marker.measurement_variables[:1]
@@ -47,13 +47,15 @@ def from_tables(
     if subjects is None:
         cohort = assemble_histories(spec, frame.assign(**unmeasured), None)
     elif visits is None or set(needed) <= set(frame):
-        cohort = assemble_histories(spec, no_visits(spec, Table(frame, "subjects"), needed), frame)
+        cohort = assemble_histories(
+            spec, no_visits(spec, UserTable(frame, "subjects"), needed), frame
+        )
     else:
-        rows = model_columns(spec, Table(visits, "visits")).assign(**unmeasured)
+        rows = model_columns(spec, UserTable(visits, "visits")).assign(**unmeasured)
         cohort = assemble_histories(spec, rows.drop(columns=list(given), errors="ignore"), frame)
     if estimate.weights is None or estimate.weights not in table:
         return cohort
-    columns = Columns(table, spec, "row")
+    columns = CheckedColumns(table, spec, "row")
     weights = columns.numbers(expressions.column(estimate.weights))
     columns.refuse(
         ~(weights >= 0) | ~weights.any(), f"The weight '{estimate.weights}' is not usable"
@@ -65,7 +67,7 @@ def anyone(spec: Specification, needed: Collection[str]) -> Cohort:
     """One person with no covariates: the whole population, once all of those have been set."""
     frame = pd.DataFrame({spec.id_column: [1]} | {name: [0.0] for name in needed})
     plain = replace(spec, origin=spec.clock_origin, entry_handling="entrants")
-    return assemble_histories(plain, no_visits(spec, Table(frame, "subjects")), frame)
+    return assemble_histories(plain, no_visits(spec, UserTable(frame, "subjects")), frame)
 
 
 def require_constant(estimate: Estimate, cohort: Cohort | None, names: Collection[str]) -> None:

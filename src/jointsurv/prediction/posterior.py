@@ -13,8 +13,10 @@ from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor
 from jointsurv.errors import refusal
 from jointsurv.estimation.estimate import Estimate
-from jointsurv.likelihood.backend import Accuracy
-from jointsurv.likelihood.integrand import Integrand, Posterior
+from jointsurv.kernel import Result
+from jointsurv.likelihood.integrand import Integrand
+from jointsurv.likelihood.mixture import Posterior
+from jointsurv.likelihood.quadrature import Quadrature
 
 Given = Literal["data", "entry"]
 
@@ -25,10 +27,10 @@ def by_shard(cohort: Cohort, function: Callable[[Cohort], Any]) -> Any:
     return in_cohort_order(shards, shards.map(function))
 
 
-def accuracy_of(estimate: Estimate, tolerance: float = 1e-6) -> Accuracy:
+def quadrature_of(estimate: Estimate, tolerance: float = 1e-6) -> Quadrature:
     """Quadrature that depends on the fit alone, and so not on who else is in a batch."""
     rule = estimate.layout.time_rule(estimate.optimisation.time_order, estimate.parameters)
-    return Accuracy(rule, tolerance)
+    return Quadrature(rule, tolerance)
 
 
 def require_finite(cohort: Cohort, values: Floats) -> Floats:
@@ -53,11 +55,14 @@ class Factors:
 
     @classmethod
     def of(cls, posterior: Posterior) -> "Factors":
-        means = np.insert(np.array([r.factor_mean for r in posterior.results]), 0, 1, axis=2)
-        moments = means[..., None] * means[..., None, :]
-        moments[..., 1:, 1:] += np.array([r.factor_covariance for r in posterior.results])
-        logs = np.array([result.log_integral for result in posterior.results])
-        return cls(posterior.log_integral, logs, posterior.shares, moments)
+        def moments(result: Result) -> Floats:
+            means = np.insert(np.asarray(result.factor_mean), 0, 1, axis=1)
+            products = means[:, :, None] * means[:, None, :]
+            products[:, 1:, 1:] += np.asarray(result.factor_covariance)
+            return np.asarray(products)
+
+        logs = posterior.class_log_integrals
+        return cls(posterior.log_integral, logs, posterior.shares, posterior.in_classes(moments))
 
     def mean(self, matrices: Floats) -> Floats:
         """Of linear functions of (1, z), given for each class: subjects by functions."""
@@ -75,12 +80,9 @@ class Factors:
 
 def factors(estimate: Estimate, shard: Cohort, given: Given = "data") -> Factors:
     """Given entry, `log_integral` is the log of the survival to entry."""
-    integrand, accuracy = Integrand(estimate.layout, shard), accuracy_of(estimate)
-    if given == "entry":
-        integral = integrand.given_survival(integrand.before_entry(accuracy.rule))
-    else:
-        integral = integrand.given_all(integrand.history(accuracy.rule))
-    posterior = integral.posterior(estimate.parameters, accuracy, ["factors"])
+    integrand, quadrature = Integrand(estimate.layout, shard), quadrature_of(estimate)
+    mixture = integrand.given_survival if given == "entry" else integrand.given_all
+    posterior = mixture(quadrature.rule).posterior(estimate.parameters, quadrature, ["factors"])
     require_finite(shard, posterior.log_integral)
     return Factors.of(posterior)
 

@@ -14,7 +14,7 @@ from jointsurv.design.predictor import find_cuts
 from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.prediction.marginals import NODES_A_POINT, Marginals
-from jointsurv.prediction.posterior import Factors, accuracy_of, class_moments, factors
+from jointsurv.prediction.posterior import Factors, class_moments, factors, quadrature_of
 from jointsurv.prediction.risk import risks
 
 _LEAST_ORDER = 10  # Of the rule that integrates an incidence curve.
@@ -42,7 +42,7 @@ def time_lost(
     """The area under each cause's incidence."""
     one = profiles.of(np.zeros(1, dtype=np.int64))
     ends = np.append(start, times) - one.origin
-    rule = accuracy_of(estimate).rule
+    rule = quadrature_of(estimate).rule
     rule = replace(rule, order=max(rule.order, _LEAST_ORDER), span=min(rule.span, ends[-1]) or 1)
     # Incidence is smooth enough where only one subject's hazard is not.
     cuts = find_cuts(estimate.layout.hazards, one, ends[-1:])

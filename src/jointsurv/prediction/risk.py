@@ -13,10 +13,11 @@ from jointsurv.design.time_rule import ORDERS
 from jointsurv.errors import refusal
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.kernel import MAX_NODES
-from jointsurv.likelihood.backend import Accuracy
-from jointsurv.likelihood.integrand import Integral, Integrand
+from jointsurv.likelihood.integrand import Future, Integrand
+from jointsurv.likelihood.mixture import Mixture
+from jointsurv.likelihood.quadrature import Quadrature
 from jointsurv.prediction.panels import Panels, partial_integrals
-from jointsurv.prediction.posterior import accuracy_of, by_shard
+from jointsurv.prediction.posterior import by_shard, quadrature_of
 
 
 class _Level(NamedTuple):
@@ -61,9 +62,7 @@ class _Forecast:
     def of(self, subjects: Ints) -> "_Forecast":
         if len(subjects) == len(self.integrand.cohort):
             return self
-        integrand = Integrand(
-            self.estimate.layout, self.integrand.cohort.of(subjects), forecast=True
-        )
+        integrand = Integrand(self.estimate.layout, self.integrand.cohort.of(subjects))
         return replace(self, integrand=integrand, panels=self.panels.of(subjects))
 
     def finer(self) -> "_Forecast":
@@ -71,27 +70,21 @@ class _Forecast:
         return replace(self, panels=panels, step=self.step + 1)
 
     @cached_property
-    def _ready(self) -> tuple[Integral, Accuracy]:
+    def _ready(self) -> tuple[Mixture, Quadrature]:
         estimate = self.estimate
         level = _LEVELS[self.step]
         place = ORDERS.index(estimate.optimisation.time_order) + self.step - _FIRST
         order = ORDERS[np.clip(place, 0, len(ORDERS) - 1)]
         rule = estimate.layout.time_rule(order, estimate.parameters)
-        integral = self.integrand.given_all(
-            self.integrand.history(rule),
-            self.panels.nodes(self.integrand.cohort, level.size),
-            panel_integrals=partial_integrals(level.size),
-        )
-        return integral, Accuracy(rule, level.tolerance, self.max_nodes)
+        nodes = self.panels.nodes(self.integrand.cohort, level.size)
+        mixture = self.integrand.given_all(rule, Future(nodes, partial_integrals(level.size)))
+        return mixture, Quadrature(rule, level.tolerance, self.max_nodes)
 
     def chances(self, parameters: Floats) -> Floats:
         """Subjects by horizons by causes and then survival."""
-        integral, accuracy = self._ready
-        posterior = integral.posterior(parameters, accuracy)
-        risks = sum(
-            share[:, None, None] * self.panels.accumulate(np.asarray(result.panel_risks))
-            for share, result in zip(posterior.shares, posterior.results, strict=True)
-        )
+        mixture, quadrature = self._ready
+        posterior = mixture.posterior(parameters, quadrature)
+        risks = posterior.mean(lambda each: self.panels.accumulate(np.asarray(each.panel_risks)))
         # Rounding alone can take a total past 1.
         risks *= 1 - 1e-13
         return np.dstack([risks, 1 - np.einsum("ihk->ih", risks)])
@@ -151,8 +144,8 @@ def _refined(
     estimate: Estimate, known: Cohort, horizons: Floats, others: Floats, max_nodes: int = MAX_NODES
 ) -> Floats:
     """`_Forecast.chances`, with a last axis for the estimate and then each other vector."""
-    panels = Panels.until(horizons, estimate.layout, known, accuracy_of(estimate).rule)
-    integrand = Integrand(estimate.layout, known, forecast=True)
+    panels = Panels.until(horizons, estimate.layout, known, quadrature_of(estimate).rule)
+    integrand = Integrand(estimate.layout, known)
     coarsest = _Forecast(estimate, integrand, panels, max_nodes)
     exact, steps = _converged(replace(coarsest, step=_FIRST))
     rest = [_under_others(coarsest, exact, steps, others)] if len(others) else []

@@ -12,9 +12,9 @@ from scipy.linalg import pinvh
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import split
-from jointsurv.design.layout import CauseModel
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor
+from jointsurv.design.process import Process
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import wald_table
@@ -25,12 +25,12 @@ from jointsurv.prediction.posterior import class_moments, factors
 Units = str | Mapping[str, float | str] | None
 
 
-def term_places(cause: CauseModel) -> list[int]:
+def term_places(cause: Process) -> list[int]:
     """The coefficients of a cause's formula, in the parameter vector."""
     return list(range(cause.baselines[-1].stop, cause.coefficients.stop))
 
 
-def _values(cause: CauseModel, place: int) -> Predictor:
+def _values(cause: Process, place: int) -> Predictor:
     """What a coefficient multiplies. For ONE: the offsets and any frailty."""
     return tuple(replace(t, multiplier=ONE) for t in cause.predictor if t.multiplier == place)
 
@@ -57,14 +57,14 @@ def _moments(estimate: Estimate, cohort: Cohort, terms: list[Predictor]) -> tupl
     return moments[:, 0], np.maximum(moments[:, 1] - moments[:, 0] ** 2, 0)
 
 
-def typical_values(estimate: Estimate, cohort: Cohort, cause: CauseModel) -> tuple[Floats, float]:
+def typical_values(estimate: Estimate, cohort: Cohort, cause: Process) -> tuple[Floats, float]:
     """Each term's mean halfway through follow-up, and that of what has no coefficient."""
     terms = [_values(cause, place) for place in [*term_places(cause), ONE]]
     means = _moments(estimate, cohort, terms)[0][1]
     return means[:-1], float(means[-1])
 
 
-def best_known_values(estimate: Estimate, cause: CauseModel, baseline: Floats) -> Floats:
+def best_known_values(estimate: Estimate, cause: Process, baseline: Floats) -> Floats:
     """Where a log baseline with these derivatives, plus the terms, has the least variance.
 
     The terms are then at about their means among the cause's events, and no data are needed.

@@ -48,7 +48,7 @@ def cause_name(label: str) -> str:
 def clock_name(spec: Specification, of_visits: bool = False) -> str:
     """The label of a time axis. Visits keep their own times where clocks are reset."""
     name = spec.time
-    if spec.entry_handling == "reset" and not of_visits:
+    if spec.entry.restarts and not of_visits:
         name = "Time since entry"
     elif isinstance(spec.origin, str):
         name = f"Time since {spec.origin}"

@@ -71,7 +71,7 @@ def _entry(estimate: Estimate, cohort: Cohort, at_risk: Figure) -> Chapter:
     )
     draw = partial(checks.entry_survival, table=entry.survival(estimate, cohort))
     chapter.figures.append(Figure("Survival to entry", caption, draw))
-    if estimate.layout.random_effects:
+    if estimate.layout.effects.random:
         overall, by_entry = entry.selection(estimate, cohort, 1, 10)
         caption = (
             "Lines are the shift that the fit expects in those who reach entry. Dots are what "

@@ -7,8 +7,9 @@ import pandas as pd
 
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import Shards
-from jointsurv.design.layout import CauseModel, MarkerModel
+from jointsurv.design.marker import MarkerModel
 from jointsurv.design.predictor import expressions_in
+from jointsurv.design.process import Process
 from jointsurv.errors import ModelError
 from jointsurv.estimation import entry_check
 from jointsurv.estimation.estimate import EntryCheck, Estimate, Natural
@@ -51,13 +52,15 @@ def _variables(texts: list[str]) -> list[str]:
     return list(dict.fromkeys(name for text in texts for name in expressions.variables(text)))
 
 
-def _linked(estimate: Estimate, cause: CauseModel) -> Iterator[MarkerModel]:
+def _linked(estimate: Estimate, cause: Process) -> Iterator[MarkerModel]:
     names = {link.marker for link in estimate.layout.spec.hazard_of(cause.label).links}
     return (marker for marker in estimate.layout.markers if marker.name in names)
 
 
 def _mean_reads(marker: MarkerModel) -> list[str]:
-    return _variables([atom.expression for c in marker.columns.fixed for atom in c.atoms])
+    return _variables(
+        [regressor.expression for c in marker.columns.fixed for regressor in c.regressors]
+    )
 
 
 def _left_out(estimate: Estimate, check: EntryCheck) -> list[str]:
@@ -87,10 +90,10 @@ def _too_plain(estimate: Estimate) -> list[str]:
     linked = {m.name: m for cause in estimate.layout.causes for m in _linked(estimate, cause)}
     for marker in linked.values():
         timed = {
-            (atom.expression, atom.column)
+            (regressor.expression, regressor.column)
             for column in marker.columns.fixed
-            for atom in column.atoms
-            if spec.time in expressions.variables(atom.expression)
+            for regressor in column.regressors
+            if spec.time in expressions.variables(regressor.expression)
         }
         if len(timed) < 2:
             found.append(f"`{marker.name}`'s mean has no curve in `{spec.time}`")

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.arrays import Floats
-from jointsurv.design.layout import CauseModel, MarkerModel
+from jointsurv.design.marker import MarkerModel
+from jointsurv.design.process import Process
 from jointsurv.diagnostics.flags import without_data
 from jointsurv.errors import counted
 from jointsurv.estimation.estimate import EntryCheck, Estimate, Flag
 from jointsurv.estimation.inference import information_criteria, wald_table
 from jointsurv.io.writers import number, p_value
 from jointsurv.report import guard
-from jointsurv.spec.model import ENTRY_HANDLING
 
 _WIDTH = 100
 _STYLE = """
@@ -37,12 +37,11 @@ def facts(estimate: Estimate) -> dict[str, str]:
     """What was fitted to whom, and how it went."""
     spec = estimate.layout.spec
     census = estimate.census
-    handling = spec.entry_handling
     origin = spec.origin if isinstance(spec.origin, str) else f"{spec.origin:g}"
     aic, bic = information_criteria(estimate)
     events = [f"{count:,} of cause {cause}" for cause, count in census.events.items() if count]
     found = {
-        "Entry": f'"{handling}": {ENTRY_HANDLING[handling]}; origin {origin}',
+        "Entry": f'"{spec.entry_handling}": {spec.entry.description}; origin {origin}',
         "Subjects": f"{census.subjects:,}, of whom {census.delayed:,} entered after the origin",
         "Events": f"{', '.join(events)}; {census.censored:,} censored",
     }
@@ -93,7 +92,7 @@ def _marker_title(estimate: Estimate, marker: MarkerModel) -> str:
     return f"Marker {marker.name} ({', '.join(details)})"
 
 
-def _cause_title(estimate: Estimate, cause: CauseModel) -> str:
+def _cause_title(estimate: Estimate, cause: Process) -> str:
     knots = [f"{knot + estimate.layout.spec.clock_origin:.4g}" for knot in cause.baseline.knots]
     where = f", knots at {', '.join(knots)}" if knots else ""
     events = counted(estimate.census.events.get(cause.label, 0), "event")
@@ -128,12 +127,8 @@ def sections(estimate: Estimate, level: float) -> list[Section]:
         Section(_marker_title(estimate, m), table.iloc[m.coefficients.start : m.own.stop])
         for m in layout.markers
     ]
-    if layout.random_effects:
-        kind = (
-            counted(layout.spec.n_mass_points, "mass point")
-            if layout.spec.n_mass_points
-            else "normal"
-        )
+    if layout.effects.random:
+        kind = layout.distribution.title
         found.append(Section(f"Random effects ({kind})", table.iloc[layout.random]))
     for cause in layout.causes:
         part = table.iloc[cause.coefficients].copy()

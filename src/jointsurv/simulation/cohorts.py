@@ -13,7 +13,7 @@ from jointsurv.arrays import Floats, Ints, owners
 from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import CENSORED, Cohort, Rows
 from jointsurv.data.shards import LocalShards
-from jointsurv.data.tables import Table
+from jointsurv.data.tables import UserTable
 from jointsurv.design.layout import Layout
 from jointsurv.design.learning import learn
 from jointsurv.design.parameters import Params, flattened
@@ -22,6 +22,7 @@ from jointsurv.design.predictor import bind
 from jointsurv.errors import ModelError
 from jointsurv.simulation.hazards import Hazards
 from jointsurv.spec import expressions, limits
+from jointsurv.spec.baselines import BASELINES
 from jointsurv.spec.model import Specification
 
 Covariates = Callable[[np.random.Generator, int], Any] | Any
@@ -89,7 +90,7 @@ class _Simulator:
         source, spec = self.design.covariates, self.spec
         if source is None:
             return pd.DataFrame(index=range(count)), np.arange(count)
-        table = Table(source(self.rng, count) if callable(source) else source, "covariates")
+        table = UserTable(source(self.rng, count) if callable(source) else source, "covariates")
         frame = pd.DataFrame({name: table.series(name).array for name in table.columns})
         if not callable(source):
             frame = frame.iloc[self.rng.integers(len(frame), size=count)]
@@ -112,7 +113,7 @@ class _Simulator:
         if self.entry_name:
             frame[self.entry_name] = np.maximum(starts, self.origin)
         cohort = assemble_histories(spec, None, frame)
-        shift = entry if spec.entry_handling == "reset" else np.zeros(count)
+        shift = entry if spec.entry.restarts else np.zeros(count)
         periods = replace(cohort.periods, time=starts - shift[subject])
         exit_ = entry + rng.uniform(design.follow_up[0], design.follow_up[1], count)
         return replace(
@@ -153,7 +154,7 @@ class _Simulator:
                 replace(found, levels=tuple(map(str, range(count + 1))) if found.levels else ())
             )
         for kind, knots in map(spec.baseline_of, causes):
-            if kind == "spline" or (kind == "piecewise" and knots is None):
+            if BASELINES[kind].needs_events(knots):
                 raise ModelError(
                     f"This {kind} baseline takes knots from data. Simulate from a fit, or choose a "
                     "baseline that the parameters describe in full."
@@ -165,9 +166,10 @@ class _Simulator:
     ) -> tuple[pd.DataFrame, pd.DataFrame, int, int]:
         """Visits and subjects for at most `most` entrants, their number, and the number drawn."""
         rng, (cohort, frame) = self.rng, self.candidates(size)
-        count, probabilities = len(cohort), layout.class_probabilities(parameters)
+        count = len(cohort)
         z = np.vstack([np.ones(count), rng.standard_normal((layout.n_factors, count))])
-        classes = rng.choice(len(probabilities), count, p=probabilities)
+        chances = np.cumsum(layout.class_chances(parameters, cohort), axis=0)
+        classes = (chances[:-1] <= rng.random(count)).sum(axis=0)
         effects = (layout.effect_matrices(parameters) @ z)[classes, :, np.arange(count)].T
         hazards = Hazards(layout, cohort, parameters, effects)
         entry, planned = cohort.entry - cohort.origin, cohort.exit - cohort.origin

@@ -218,7 +218,7 @@ def right_side(text: str) -> RightSide:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Surv:
     """The expressions in Surv()."""
 
     entry: str | None
@@ -230,7 +230,7 @@ class Outcome:
         return [text for text in (self.entry, self.exit, self.status) if text]
 
 
-def outcome(text: str) -> Outcome:
+def outcome(text: str) -> Surv:
     """Parse an event formula's left side."""
     call = expressions.parse(translation.expression(text or "None"))
     given = {}
@@ -253,4 +253,4 @@ def outcome(text: str) -> Outcome:
             f"In '{text}', leave out factor(): each value of the status is a cause already, but "
             "for the one that censored= names."
         )
-    return Outcome(ast.unparse(entry[0]) if entry else None, ast.unparse(exit), ast.unparse(status))
+    return Surv(ast.unparse(entry[0]) if entry else None, ast.unparse(exit), ast.unparse(status))

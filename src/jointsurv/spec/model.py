@@ -14,13 +14,8 @@ import numpy as np
 from jointsurv.errors import ModelError, listing
 from jointsurv.spec import expressions, families, formula, limits
 from jointsurv.spec.baselines import BASELINES
+from jointsurv.spec.entry import ENTRY_TREATMENTS, EntryTreatment
 
-ENTRY_HANDLING = {
-    "entrants": "conditional on survival to entry",
-    "source": "at risk from entry, with no survival-to-entry denominator",
-    "ignore": "as if everyone were followed from the origin",
-    "reset": "each subject's clock restarts at entry",
-}
 DAYS_IN = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 COVARIANCES = ("unstructured", "block", "diagonal")
 
@@ -101,7 +96,7 @@ class Specification:
             object.__setattr__(self, field.name, _plain(getattr(self, field.name)))
         if not isinstance(self.time, str):
             raise ModelError("time must be the name of the visit-time column.")
-        _choose(self.entry_handling, ENTRY_HANDLING, "entry_handling")
+        _choose(self.entry_handling, ENTRY_TREATMENTS, "entry_handling")
         _choose(self.covariance, COVARIANCES, "covariance")
         if self.time_unit is not None:
             _choose(self.time_unit, DAYS_IN, "time_unit")
@@ -142,7 +137,7 @@ class Specification:
         return tuple(markers)
 
     @cached_property
-    def outcome(self) -> formula.Outcome:
+    def outcome(self) -> formula.Surv:
         lefts = [formula.sides(text)[0] for text in _by_cause(self.event).values()]
         found = {formula.outcome(left) for left in lefts if left} or {formula.outcome("")}
         if len(found) > 1:
@@ -163,9 +158,13 @@ class Specification:
         return names.pop() if names else "id"
 
     @property
+    def entry(self) -> EntryTreatment:
+        return ENTRY_TREATMENTS[self.entry_handling]
+
+    @property
     def clock_origin(self) -> float:
         """The origin, on the clock that formulas see."""
-        restarts = isinstance(self.origin, str) or self.entry_handling == "reset"
+        restarts = isinstance(self.origin, str) or self.entry.restarts
         return 0.0 if restarts else float(self.origin)
 
     @property

@@ -24,7 +24,7 @@ def level_codes(values: Any, levels: tuple[str, ...]) -> Ints:
 
 
 @dataclass(frozen=True)
-class Atom:
+class Regressor:
     """A numeric expression, one column of a basis, or one contrast of a categorical factor."""
 
     expression: str

@@ -9,13 +9,13 @@ import numpy as np
 from jointsurv.arrays import Floats, Mask
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import LocalShards
-from jointsurv.estimation.chart import Chart
 from jointsurv.estimation.optimiser import Ending, Stop, maximise
+from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.start import Start
-from jointsurv.estimation.surface import Sample, Surface
+from jointsurv.estimation.surface import Surface, WeightedCohort
 from jointsurv.likelihood.objective import Objective
+from jointsurv.likelihood.quadrature import START_TOLERANCE
 
-_TOLERANCE = 1e-3
 _MOST_STEPS = 30
 # Keeps a coefficient that the subsample cannot determine near its start.
 _RIDGE = 0.25
@@ -35,7 +35,7 @@ def _subsample(cohort: Cohort, size: int) -> Cohort:
     return replace(chosen, weights=weights / weights.mean())
 
 
-def pilot_sample(whole: Sample) -> Sample:
+def subsampled(whole: WeightedCohort) -> WeightedCohort:
     """A subsample, or the whole cohort if that is not much larger."""
     layout = whole.objective.layout
     size = int(max(600, 5 * len(layout.parameters), 6 * np.sqrt(whole.subjects)))
@@ -43,24 +43,24 @@ def pilot_sample(whole: Sample) -> Sample:
         return whole
     cohort = whole.objective.cohorts.first(_subsample, size)
     objective = Objective(layout, LocalShards([cohort]), whole.objective.backend)
-    return Sample(objective, len(cohort), 1.0, len(cohort))
+    return WeightedCohort(objective, len(cohort), 1.0, len(cohort))
 
 
 @dataclass
-class Pilot:
-    sample: Sample
-    chart: Chart
+class RoughFit:
+    sample: WeightedCohort
+    parametrisation: Parametrisation
     start: Start
     max_nodes: float
     advance: Callable[[str], None]
 
     def _surface(self, parameters: Floats, moving: Mask | None = None) -> Surface:
         choose = partial(
-            self.sample.objective.accuracy, tolerance=_TOLERANCE, max_nodes=self.max_nodes
+            self.sample.objective.probe.choose, tolerance=START_TOLERANCE, max_nodes=self.max_nodes
         )
         return Surface(
             self.sample,
-            self.chart,
+            self.parametrisation,
             self.start,
             parameters,
             choose,
@@ -91,7 +91,9 @@ class Pilot:
 
         Associations stay put until the markers have been fitted, as they mean nothing before that.
         """
-        separately = ~np.isin(self.chart.places, self.sample.objective.layout.associations)
+        separately = ~np.isin(
+            self.parametrisation.places, self.sample.objective.layout.associations
+        )
         if separately.any() and not separately.all():
             roughly = np.sqrt(self.sample.size) / 5
             candidates = [self._climb(each, separately, roughly)[1] for each in candidates]

@@ -29,7 +29,7 @@ class _Constrained:
         return self.block.from_natural(self.natural(x))
 
 
-class Chart:
+class Parametrisation:
     """One coordinate for each free parameter: on the kernel's scale, where its block allows."""
 
     def __init__(self, parameters: Parameters, held: Mapping[int, float]) -> None:
