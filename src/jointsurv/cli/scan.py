@@ -53,7 +53,7 @@ def add_to(subparsers: Any) -> None:
 
 def _candidates(arguments: Namespace, id_column: str) -> Any:
     """The path of a file that is read in blocks, or else the whole table."""
-    from jointsurv.data.tables import Table
+    from jointsurv.data.tables import UserTable
     from jointsurv.scans.genotypes import is_genetic
 
     path = Path(arguments.candidates)
@@ -61,7 +61,7 @@ def _candidates(arguments: Namespace, id_column: str) -> Any:
     if is_genetic(path) or (path.suffix.lower() in (".parquet", ".pq") and not arguments.missing):
         return path
     table = inputs.read_file(arguments, arguments.candidates, labels=[id_column])
-    Table(table, "the candidates").ids(id_column)  # Row numbers must not pass for ids.
+    UserTable(table, "the candidates").ids(id_column)  # Row numbers must not pass for ids.
     return table
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jointsurv.design.atoms import Atom
 from jointsurv.design.encoding import Column
 from jointsurv.design.layout import Layout
 from jointsurv.design.predictor import Predictor
+from jointsurv.design.regressors import Regressor
 from jointsurv.errors import ModelError, listing
 from jointsurv.spec import expressions
 from jointsurv.spec.model import label
@@ -25,7 +25,7 @@ class Target:
 
     @classmethod
     def chosen(cls, layout: Layout, cause: Any, marker: str | None, slope: bool) -> "Target":
-        causes = [each.label for each in layout.causes]
+        causes = [each.label for each in layout.processes]
         markers = [each.name for each in layout.markers]
         if cause is None and marker is None and len(causes) == 1:
             cause = causes[0]
@@ -43,7 +43,7 @@ class Target:
 
     def predictor(self, layout: Layout) -> Predictor:
         if self.is_hazard:
-            return next(cause.predictor for cause in layout.causes if cause.label == self.part)
+            return next(cause.predictor for cause in layout.processes if cause.label == self.part)
         return next(marker.predictor for marker in layout.markers if marker.name == self.part)
 
     def allowances(self, layout: Layout) -> list["Target"]:
@@ -52,15 +52,17 @@ class Target:
         return [Target(marker.name, slope=slope) for marker in markers for slope in (False, True)]
 
 
-def with_terms(layout: Layout, targets: Sequence[Target], *atoms: Atom) -> Layout:
-    """The layout with a column for the product of the atoms at each target."""
-    time = Atom(expressions.column(layout.spec.time))
+def with_terms(layout: Layout, targets: Sequence[Target], *regressors: Regressor) -> Layout:
+    """The layout with a column for the product of the regressors at each target."""
+    time = Regressor(expressions.column(layout.spec.time))
 
     def extended(name: str, part: Any) -> Any:
-        added = [Column(t.name[1], atoms + (time,) * t.slope) for t in targets if t.part == name]
+        added = [
+            Column(t.name[1], regressors + (time,) * t.slope) for t in targets if t.part == name
+        ]
         return replace(part, columns=replace(part.columns, fixed=(*part.columns.fixed, *added)))
 
     known = layout.encoding
     markers = tuple(map(extended, [marker.name for marker in layout.markers], known.markers))
-    causes = tuple(extended(cause.label, cause) for cause in known.causes)
-    return Layout(layout.spec, replace(known, markers=markers, causes=causes))
+    causes = tuple(extended(cause.label, cause) for cause in known.processes)
+    return Layout(layout.spec, replace(known, markers=markers, processes=causes))

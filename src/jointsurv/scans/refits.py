@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import split
-from jointsurv.design.atoms import Atom
+from jointsurv.design.regressors import Regressor
 from jointsurv.errors import DataError
 from jointsurv.estimation import inference
 from jointsurv.estimation.estimate import Estimate
@@ -31,7 +31,7 @@ def _row(estimate: Estimate, cohort: Cohort, target: Target, values: Floats) -> 
     estimator = "guarded" if is_guarded(estimate, target) else estimate.estimator
 
     def fitted(start: Estimate, targets: list[Target]) -> Estimate:
-        layout = with_terms(estimate.layout, targets, Atom(expressions.column(CANDIDATE)))
+        layout = with_terms(estimate.layout, targets, Regressor(expressions.column(CANDIDATE)))
         found = refit(start, shards, layout=layout, estimator=estimator)
         if found.failure:
             raise DataError(found.failure)

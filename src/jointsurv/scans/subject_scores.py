@@ -20,10 +20,11 @@ from jointsurv.estimation import entry_check
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import require_converged
 from jointsurv.estimation.refit import refit
-from jointsurv.likelihood.backend import Accuracy, Backend
+from jointsurv.likelihood.backend import Backend
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.objective import Objective
-from jointsurv.prediction.posterior import accuracy_of, require_finite
+from jointsurv.likelihood.quadrature import Quadrature
+from jointsurv.prediction.posterior import quadrature_of, require_finite
 from jointsurv.scans.added_terms import Target, with_terms
 
 # A difference of the scores over this shift is good to about the same share of itself.
@@ -78,9 +79,9 @@ def _root(matrix: Floats, power: float = 0.5) -> Floats:
     return np.asarray(scale[:, None] ** (2 * power) * axes[:, kept] * values[kept] ** power)
 
 
-def _scores(shard: Backend, parameters: Floats, accuracy: Accuracy, layout: Layout) -> Floats:
+def _scores(shard: Backend, parameters: Floats, quadrature: Quadrature, layout: Layout) -> Floats:
     """Subjects by (U, U with U- left out if time is split at entry) by parameters."""
-    found = shard.evaluate(parameters, accuracy, ["scores"])
+    found = shard.evaluate(parameters, quadrature, ["scores"])
     both = np.stack([found.scores, found.scores], axis=1)
     if found.before_entry is not None:
         both[:, 1, EntrySplit(layout).places] -= found.before_entry.scores
@@ -102,7 +103,7 @@ class _Larger:
             estimate.estimator == "guarded"
             and entry_check.applies(estimate.layout, estimate.census)
         )
-        self._accuracy = replace(accuracy_of(estimate, _TOLERANCE), split=splits)
+        self._accuracy = replace(quadrature_of(estimate, _TOLERANCE), split=splits)
         self._shards = split(cohort)
         self._ready = Objective(self._layout, self._shards).ready(self._accuracy.rule, splits)
 
@@ -136,7 +137,7 @@ def _coefficients(layout: Layout) -> Ints:
 
     A shift's cross-information with a variance has a mean of zero, and only echoes its score.
     """
-    parts = [*layout.markers, *layout.causes]
+    parts: list[Any] = [*layout.markers, *layout.processes]
     return np.concatenate([np.arange(len(layout.parameters))[part.coefficients] for part in parts])
 
 
