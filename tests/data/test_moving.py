@@ -145,3 +145,15 @@ def test_changing_covariates_are_counted_and_stored(tmp_path):
     switched = int((visits.groupby("id").x.nunique() > 1).sum())
     fit.save(tmp_path / "fit.json")
     assert js.load(tmp_path / "fit.json").counts.changing == {"x": switched}
+    assert f"x in {switched} subjects; each value holds until the next" in fit.summary()
+
+
+def test_a_function_of_time_that_only_visits_need_is_fitted_but_not_forecast():
+    rows, subjects = cohort()
+    visits = rows[["id", "year", "bili"]].assign(x=rows.year * rows.trt)
+    model = MODEL.replace(event="Surv(exit, death) ~ trt + random(bili)")
+    fit = model.fit(visits, subjects, threads=1)
+    written = model.replace(markers="log(bili) ~ year + year:trt + (1 | id)")
+    assert fit.loglik == pytest.approx(written.fit(visits, subjects, threads=1).loglik)
+    with pytest.raises(js.DataError, match=r"write I\(trt \* year\)"):
+        fit.predict_markers(visits, subjects, landmark=2, times=[3])

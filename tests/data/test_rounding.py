@@ -110,10 +110,11 @@ def test_entries_and_visits_at_the_origin_are_counted_there(blur):
 
 
 @blurs
-def test_an_event_at_a_knot(blur):
+@pytest.mark.parametrize("parts", [10, 7])
+def test_an_event_at_a_knot(blur, parts):
     visits, subjects = tables()
-    subjects = subjects.assign(exit=np.ceil(subjects.exit / 0.3) * 3 / 10)
-    model = MODEL.replace(baseline="piecewise", knots=[0.6, 1.2, 2.7, 4.2])
+    subjects = subjects.assign(exit=np.ceil(subjects.exit * parts / 3) * 3 / parts)
+    model = MODEL.replace(baseline="piecewise", knots=np.array([6, 12, 27, 39]) / parts)
     found = contributions(visits, subjects.assign(exit=blur(subjects.exit)), model)
     assert_same(found, contributions(visits, subjects, model))
 

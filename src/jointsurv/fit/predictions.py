@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.moving import refuse_held_flat
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit.access import cohort_of, require_count, usable
@@ -145,6 +146,7 @@ def predict_markers(
     critical_value(level)
     if not estimate.layout.markers:
         raise ModelError("This model has no markers.")
+    refuse_held_flat(estimate.census.moving, fit.model.marker_covariates, fit.model.time)
     with using_threads(fit.threads):
         known = histories.history(fit.model, visits, subjects, landmark)
         grid = landmarks.time_grid(known, times, after)

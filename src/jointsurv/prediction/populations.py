@@ -72,7 +72,7 @@ def anyone(spec: Specification, needed: Collection[str]) -> Cohort:
 
 def require_constant(estimate: Estimate, cohort: Cohort | None, names: Collection[str]) -> None:
     """The model does not say how a covariate moves, and where it went depended on survival."""
-    changing = set(getattr(estimate.census, "changing", ()))
+    changing = set(estimate.census.changing)
     for rows in (cohort.visits, cohort.periods) if cohort else ():
         changing |= {n for n, v in rows.covariates.items() if changes(rows.offsets, v).any()}
     if unset := [name for name in names if name in changing]:

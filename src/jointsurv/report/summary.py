@@ -51,6 +51,9 @@ def facts(estimate: Estimate) -> dict[str, str]:
             f"{census.visits:,}, of which {census.visits_before_entry:,} before entry; "
             f"{counted(sum(census.missing_values.values()), 'missing marker value')} skipped"
         )
+    if census.changing:
+        each = (f"{name} in {counted(n, 'subject')}" for name, n in census.changing.items())
+        found["Changing"] = f"{', '.join(each)}; each value holds until the next"
     if census.dropped:
         found["Dropped"] = ", ".join(
             f"{count:,} {what.replace('s (', ' (') if count == 1 else what}"

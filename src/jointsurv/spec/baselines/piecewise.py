@@ -32,5 +32,6 @@ class Piecewise(Baseline):
         return [f"log_rate[{j}]" for j in range(len(self.knots) + 1)]
 
     def functions(self, elapsed: Floats) -> list[Floats]:
-        piece = np.searchsorted(self.knots, elapsed)
+        # An event that single precision has put just past a knot is at it.
+        piece = np.searchsorted(np.multiply(self.knots, 1 + 2.4e-7), elapsed)
         return [(piece == j).astype(float) for j in range(len(self.knots) + 1)]
