@@ -66,7 +66,7 @@ def test_a_file_gives_what_its_table_does(fit, calls, tmp_path, ending):
     assert found.attrs == {"unmatched_subjects": 40, "unmatched_rows": 7}
     assert found.method.iloc[4:6].tolist() == ["untested: constant", "untested: all missing"]
     np.testing.assert_allclose(found.effect_allele_frequency, table.mean() / 2)
-    np.testing.assert_array_equal(found.effect_allele_count, table.sum())
+    np.testing.assert_array_equal(found.effect_allele_count, table.sum(min_count=1))
     np.testing.assert_array_equal(found.n, table.count())
     assert set(found.effect_allele + found.other_allele) == {"GA"}
     if ending != ".raw":

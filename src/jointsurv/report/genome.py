@@ -77,7 +77,7 @@ def manhattan(ax: Axes, table: pd.DataFrame, threshold: float) -> Axes:
     if results.has_places(rows):
         x, chromosome = _along_genome(ax, rows)
     else:
-        x = 1.0 + np.flatnonzero(table.p_value.notna())
+        x = 1 + np.flatnonzero(table.p_value.notna()).astype(float)
         chromosome = np.zeros(len(rows), dtype=np.int64)
         ax.set_xlabel("Candidate")
     line = -np.log10(threshold)

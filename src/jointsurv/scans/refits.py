@@ -43,7 +43,7 @@ def _row(estimate: Estimate, cohort: Cohort, target: Target, values: Floats) -> 
         p_value = inference.wald_test(full, [target.name], np.zeros(())).p_value
     else:
         without = fitted(estimate, allowances) if allowances else estimate
-        p_value = chdtrc(1, max(2 * (full.loglik - without.loglik), 0))
+        p_value = float(chdtrc(1, max(2 * (full.loglik - without.loglik), 0)))
     place = full.layout.parameters.place(target.name)
     return [full.natural[place], full.std_errors[place], p_value, None]
 

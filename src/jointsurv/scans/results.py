@@ -1,5 +1,7 @@
 """What is made from a scan's table."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.special import chdtri, log_ndtr, ndtri_exp
@@ -67,7 +69,7 @@ def summary_statistics(table: pd.DataFrame) -> pd.DataFrame:
         )
     z = -ndtri_exp(log_p_values(rows) - np.log(2))
     is_skewed = (rows.method == "saddlepoint") & (z > 0)
-    columns = {
+    columns: dict[str, Any] = {
         "chromosome": pd.Series(chromosomes(rows), dtype=str).replace(_NUMBERS).array,
         "base_pair_location": rows.base_pair_location,
         "effect_allele": rows.effect_allele,

@@ -97,7 +97,7 @@ class Saddlepoint:
         firsts = np.flatnonzero(np.diff(bins.candidate, prepend=-1))
         low = np.zeros(len(z))
         high = _TILTS[-1] / np.maximum.reduceat(np.abs(bins.values), firsts)
-        tilt = np.minimum(z, high / 2)
+        tilt: Floats = np.minimum(z, high / 2)
         for _ in range(_MOST_STEPS):
             at = tilt[bins.candidate] * bins.values
             excess = bins.total(bins.values * slope(at)) + lost * tilt - z

@@ -97,8 +97,9 @@ def _table(numbers: Floats, candidates: Candidates, n_subjects: int) -> pd.DataF
     means = table.pop("mean")
     if source.is_genetic:
         n = n_subjects - table["n_missing"]
+        means = means.where((n > 0) & source.about["effect_allele"].notna())
         alleles = source.about.assign(
-            effect_allele_frequency=(means / 2).where(n > 0).to_numpy(),
+            effect_allele_frequency=(means / 2).to_numpy(),
             effect_allele_count=(means * n).round(3).to_numpy(),
             n=n.to_numpy(),
         )
