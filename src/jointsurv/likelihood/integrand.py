@@ -82,7 +82,7 @@ class Integrand:
             if not stretch.future
             for process, place in zip(stretch.hazards.processes, plan.reading(stretch), strict=True)
         }
-        members = [Member(problem, chain[places]) for places in plan.places]
+        members = [[Member(problem, chain[places])] for places in plan.places]
         return Mixture(members, self.layout.class_odds(self.cohort), channels)
 
     def _survived(

@@ -1,14 +1,17 @@
 """A subject's integral as a weighted sum of the kernel's, with the one combiner.
 
-    I = sum over classes of  chance(class) x sum over the class's members of  I_member
+    I = sum over classes of  chance(class) x sum over its members and paths of  weight x I_kernel
 
-Normal random effects make a sum of one. With the member as what is missing, Fisher's identity gives
-the scores as the posterior mean of the members', and Louis' gives the Hessian as the mean of theirs
-plus the covariance of their scores.
+A subject has several paths where the time of a transition was not seen: one for each node of a rule
+over that time. Otherwise, normal random effects make a sum of one.
+
+With the term as what is missing, Fisher's identity gives the scores as the posterior mean of the
+terms', and Louis' gives the Hessian as the mean of theirs plus the covariance of their scores.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import chain as flattened
 
 import numpy as np
 
@@ -21,7 +24,7 @@ from jointsurv.likelihood.quadrature import Quadrature
 
 @dataclass(frozen=True)
 class Member:
-    """One kernel integral for each subject."""
+    """One kernel integral for each path."""
 
     problem: kernel.Problem
     chain: Floats  # The kernel's parameters are this matrix times the model's, or the split vector.
@@ -44,7 +47,7 @@ class Member:
         )
 
     def measuring(self, effects: Sequence[int], row: Floats) -> "Member":
-        """With one more standard normal residual: each subject's `row` times the effects."""
+        """With one more standard normal residual: each path's `row` times the effects."""
         problem, structure = self.problem, self.problem.structure
         first = sum(len(channel.columns) + channel.scaled for channel in structure.channels)
         first += sum(structure.gaussian_sizes)
@@ -76,32 +79,72 @@ def _weighted(shares: Floats, values: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
+class Paths:
+    """Whose each of the kernel's integrals is, and its weight. By default, one for each subject."""
+
+    offsets: Ints | None = None  # No subject is without a path.
+    log_weights: Floats | float = 0.0
+
+    def of_subjects(self, values: Floats, axis: int = 0) -> Floats:
+        """Each subject's value, for each of their paths."""
+        return values if self.offsets is None else np.repeat(values, np.diff(self.offsets), axis)
+
+    def summed(self, values: Floats) -> Floats:
+        return values if self.offsets is None else np.add.reduceat(values, self.offsets[:-1])
+
+    def normalised(self, logs: Floats) -> tuple[Floats, Floats]:
+        """From members by paths: the log of each subject's sum, and each term's share of that."""
+        by_path, shares = _normalised(logs + self.log_weights)
+        if self.offsets is None:
+            return by_path, shares
+        with np.errstate(all="ignore"):
+            largest = np.maximum.reduceat(by_path, self.offsets[:-1])
+            total = largest + np.log(self.summed(np.exp(by_path - self.of_subjects(largest))))
+            return total, shares * np.exp(by_path - self.of_subjects(total))
+
+
+@dataclass(frozen=True)
 class Posterior:
     """A mixture at some parameters. Arrays are by subject, after any axis for the classes."""
 
     mixture: "Mixture"
-    results: list[kernel.Result]  # By class.
+    results: list[list[kernel.Result]]  # As the mixture's members.
     log_integral: Floats
     class_log_integrals: Floats
     shares: Floats  # The chance of each class.
+    within: list[Floats]  # By class: the chance of each member and path, given the class.
 
     def in_classes(self, pick: Callable[[kernel.Result], Floats]) -> Floats:
-        """The posterior mean, within each class, of something that the kernel gives by subject."""
-        return np.array([pick(result) for result in self.results])
+        """The posterior mean, within each class, of something that the kernel gives by path."""
+        summed = self.mixture.paths.summed
+        return np.array(
+            [
+                summed(_weighted(within, np.array([pick(r) for r in results])).sum(axis=0))
+                for within, results in zip(self.within, self.results, strict=True)
+            ]
+        )
 
     def mean(self, pick: Callable[[kernel.Result], Floats]) -> Floats:
-        values = self.in_classes(pick)
-        return np.asarray(values[0] if len(values) == 1 else _weighted(self.shares, values).sum(0))
+        if self.mixture.is_single:
+            return pick(self.results[0][0])
+        return np.asarray(_weighted(self.shares, self.in_classes(pick)).sum(axis=0))
 
-    def panel_risks(self, subject: Ints) -> Floats:
-        """For a forecast's panels, which are these subjects': panels by causes."""
-        risks = np.array([result.panel_risks for result in self.results])
-        return np.asarray(_weighted(self.shares[:, subject], risks).sum(axis=0))
+    @property
+    def member_shares(self) -> Floats:
+        """The members of every class, by paths."""
+        shares = self.mixture.paths.of_subjects(self.shares, axis=1)
+        pairs = zip(shares, self.within, strict=True)
+        return np.concatenate([_weighted(s[None], w) for s, w in pairs])
+
+    def panel_risks(self, path: Ints) -> Floats:
+        """For a forecast's panels, which are these paths': panels by causes."""
+        risks = np.array([result.panel_risks for result in flattened(*self.results)])
+        return np.asarray(_weighted(self.member_shares[:, path], risks).sum(axis=0))
 
     def cumulative_hazard(self, label: str, before_entry: bool = False) -> Floats:
         """A process's, over the stretch before a split or the rest. It needs "row_means"."""
         place = self.mixture.channels[label, before_entry]
-        problem = self.mixture.members[0].problem
+        problem = self.mixture.members[0][0].problem
         offsets = problem.tables[problem.structure.channels[place].table].offsets
 
         def summed(result: kernel.Result) -> Floats:
@@ -113,11 +156,15 @@ class Posterior:
     @property
     def capped(self) -> int:
         """The integrals whose grids a limit kept from the tolerance."""
-        return sum(int(np.sum(result.nodes < 0)) for result in self.results)
+        return sum(int(np.sum(result.nodes < 0)) for result in flattened(*self.results))
 
 
 def _combined(
-    shares: Floats, scores: Iterable[Floats], weights: Floats, wanted: Collection[Derivative]
+    shares: Floats,
+    scores: Iterable[Floats],
+    paths: Paths,
+    weights: Floats,
+    wanted: Collection[Derivative],
 ) -> Derivatives:
     """The derivatives of the log of a sum, but for the mean of its terms' own Hessians."""
     mean: Floats = np.zeros(())
@@ -126,42 +173,56 @@ def _combined(
         part = _weighted(share, score)
         mean = mean + part
         if "hessian" in wanted:
-            products = products + (part.T * weights) @ np.where(share[:, None] > 0, score, 0)
+            counted = np.where(share[:, None] > 0, score, 0)
+            products = products + (part.T * paths.of_subjects(weights)) @ counted
+    mean = paths.summed(mean)
     hessian = products - (mean.T * weights) @ mean if "hessian" in wanted else None
-    return Derivatives.of(
-        mean.shape[1], weights @ mean, hessian, mean if "scores" in wanted else None
-    )
+    by_subject = mean if "scores" in wanted else None
+    return Derivatives.of(mean.shape[1], weights @ mean, hessian, by_subject)
 
 
 @dataclass(frozen=True)
 class Mixture:
-    members: Sequence[Member]  # By class.
+    members: Sequence[Sequence[Member]]  # By class. Each has any weight of its own in its integral.
     odds: ClassOdds
     # Each hazard's place among the kernel's channels, by its label and whether it is before entry.
     channels: dict[tuple[str, bool], int]
+    paths: Paths = field(default_factory=Paths)
+
+    @property
+    def is_single(self) -> bool:
+        return self.paths.offsets is None and sum(map(len, self.members)) == 1
 
     @property
     def nbytes(self) -> int:
         """The memory of its rows."""
-        return sum(array.nbytes for table in self.members[0].problem.tables for array in table)
+        return sum(array.nbytes for table in self.members[0][0].problem.tables for array in table)
 
     def in_class(self, index: int) -> "Mixture":
         return replace(self, members=self.members[index : index + 1], odds=ClassOdds.certain())
 
     def measuring(self, effects: Sequence[int], row: Floats) -> "Mixture":
-        """See `Member.measuring`."""
-        return replace(self, members=[member.measuring(effects, row) for member in self.members])
-
-    def _posterior(self, parameters: Floats, results: list[kernel.Result]) -> Posterior:
-        logs = np.array([result.log_integral for result in results])
-        log_integral, shares = _normalised(logs + self.odds.log_chances(parameters))
-        return Posterior(self, results, log_integral, logs, shares)
+        """See `Member.measuring`. `row` is by subject."""
+        row = self.paths.of_subjects(row)
+        members = [[member.measuring(effects, row) for member in each] for each in self.members]
+        return replace(self, members=members)
 
     def posterior(
-        self, parameters: Floats, quadrature: Quadrature, outputs: Collection[kernel.Output] = ()
+        self,
+        parameters: Floats,
+        quadrature: Quadrature,
+        outputs: Collection[kernel.Output] = (),
+        weights: Floats | None = None,
     ) -> Posterior:
-        results = [member.integrate(parameters, quadrature, outputs) for member in self.members]
-        return self._posterior(parameters, results)
+        """`weights` are by path."""
+        results = [
+            [member.integrate(parameters, quadrature, outputs, weights) for member in members]
+            for members in self.members
+        ]
+        sums = [self.paths.normalised(np.array([r.log_integral for r in each])) for each in results]
+        logs = np.array([log for log, _ in sums])
+        log_integral, shares = _normalised(logs + self.odds.log_chances(parameters))
+        return Posterior(self, results, log_integral, logs, shares, [within for _, within in sums])
 
     def differentiated(
         self,
@@ -170,23 +231,28 @@ class Mixture:
         wanted: Collection[Derivative],
         weights: Floats | None,
     ) -> tuple[Posterior, Derivatives]:
-        size = len(parameters)
-        if len(self.members) == 1 or not wanted:
-            results = [m.integrate(parameters, quadrature, wanted, weights) for m in self.members]
-            only = results[0]
-            found = Derivatives.of(size, only.gradient, only.hessian, only.scores)
-            return self._posterior(parameters, results), found
+        size, paths = len(parameters), self.paths
+        if not wanted:
+            return self.posterior(parameters, quadrature), Derivatives.of(size)
+        if self.is_single:
+            posterior = self.posterior(parameters, quadrature, wanted, weights)
+            only = posterior.results[0][0]
+            return posterior, Derivatives.of(size, only.gradient, only.hessian, only.scores)
         posterior = self.posterior(parameters, quadrature, ["scores"])
-        count = len(posterior.log_integral)
+        count, shares = len(posterior.log_integral), posterior.member_shares
         weights = np.ones(count) if weights is None else weights
         of_odds = [self.odds.scores(g, count, size) for g in range(len(self.members))]
-        own = (np.asarray(result.scores) for result in posterior.results)
-        scores = map(np.add, own, of_odds)
-        found = _combined(posterior.shares, scores, weights, wanted)
+        scores = (
+            np.asarray(result.scores) + paths.of_subjects(odds)
+            for results, odds in zip(posterior.results, of_odds, strict=True)
+            for result in results
+        )
+        found = _combined(shares, scores, paths, weights, wanted)
         chances = np.broadcast_to(np.exp(self.odds.log_chances(parameters)), posterior.shares.shape)
-        found -= _combined(chances, of_odds, weights, wanted)
+        found -= _combined(chances, of_odds, Paths(), weights, wanted)
         if "hessian" in wanted:
-            for member, share in zip(self.members, posterior.shares, strict=True):
-                within = member.integrate(parameters, quadrature, ["hessian"], weights * share)
+            for member, share in zip(flattened(*self.members), shares, strict=True):
+                weighted = paths.of_subjects(weights) * share
+                within = member.integrate(parameters, quadrature, ["hessian"], weighted)
                 found.hessian += np.asarray(within.hessian)
         return posterior, found

@@ -31,6 +31,7 @@ class Native:
         self._is_late = cohort.entry > cohort.origin
         self._divides = layout.spec.entry.divides and self._is_late.any()
         self._totals = [cohort.case_weights @ t.counts for t in self.integrand.markers.tallies]
+        self.rank = self.integrand.rank  # Finding it refuses one that is too high.
         self._ready: _Ready | None = None
 
     def on(self, rule: TimeRule, split: bool = False) -> "Native":
