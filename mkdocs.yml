@@ -21,6 +21,8 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - trial.md
+  - prognostic-model.md
   - from-r.md
   - The model:
       - likelihood.md
@@ -30,6 +32,7 @@ nav:
   - Using it:
       - data.md
       - fitting.md
+      - effects.md
       - prediction.md
       - accuracy.md
       - diagnostics.md

@@ -166,6 +166,8 @@ def _event_sums(shard: Cohort, estimate: Estimate) -> Floats:
 def _unexpected_events(estimate: Estimate, shards: Shards[Cohort]) -> Iterator[Flag]:
     sums = np.sum(shards.map(_event_sums, estimate), axis=0)
     for cause, (observed, expected, variance) in zip(estimate.layout.causes, sums.T, strict=True):
+        # The expected number is itself estimated, from the fitted events.
+        variance += expected**2 / max(estimate.census.events.get(cause.label, 0), 1)
         allowed = max(_NOTABLE_EXCESS * expected, _STANDARD_ERRORS * np.sqrt(variance))
         if abs(observed - expected) > allowed:
             yield Flag(

@@ -79,7 +79,10 @@ def _as_text(table: pd.DataFrame, n_labels: int) -> list[list[str]]:
 
 
 def _markdown(rows: list[list[str]], left: list[bool]) -> str:
-    cells = [[cell.translate(_MARKDOWN) for cell in row] for row in rows]
+    # No tag starts with a digit, so a small p-value can stay readable.
+    cells = [
+        [re.sub(r"&#60;(?=0\.\d+$)", "<", c.translate(_MARKDOWN)) for c in row] for row in rows
+    ]
     cells.insert(1, [":---" if is_left else "---:" for is_left in left])
     return "".join(f"| {' | '.join(row)} |\n" for row in cells)
 

@@ -90,8 +90,10 @@ def trajectories(curves: Curves, setting: Setting, level: float) -> pd.DataFrame
         with np.errstate(all="ignore"):
             bounds = marker.family.moments(np.array([-np.inf, np.inf]), own)[0]
         bands.append(_band(means[:, k], slopes[:, k], z, _within(*bounds)))
-    columns = {name: np.column_stack([band[name] for band in bands]) for name in bands[0]}
-    return curves.tidy("marker", {"mean": means} | columns)
+    columns: dict[str, Floats] = {
+        name: np.column_stack([band[name] for band in bands]) for name in bands[0]
+    }
+    return curves.tidy("marker", {"mean": means, **columns})
 
 
 def contrast(curves: Curves, first: Setting, second: Setting, level: float) -> pd.DataFrame:

@@ -8,6 +8,7 @@ concave, so a few such values fix it.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 from scipy.interpolate import BarycentricInterpolator, CubicSpline
@@ -92,7 +93,7 @@ def crossing(
     excess: Callable[..., Floats], low: Floats, high: Floats, points: Ints, within: float = 0
 ) -> Floats:
     """Where a rising function of values and their points passes zero. NaN if outside the bounds."""
-    tolerances = {"xatol": within, "xrtol": 1e-9}
+    tolerances: Any = {"xatol": within, "xrtol": 1e-9}
     return np.asarray(find_root(excess, (low, high), args=(points,), tolerances=tolerances).x)
 
 

@@ -11,9 +11,8 @@ from scipy.fft import dct
 
 from jointsurv.arrays import Floats, batches
 from jointsurv.data.assembly import assemble_histories
-from jointsurv.data.cohort import Cohort
+from jointsurv.data.cohort import Cohort, changes
 from jointsurv.data.columns import CheckedColumns
-from jointsurv.data.subjects import changes
 from jointsurv.data.tables import UserTable, Values, comparable
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.estimate import Estimate

@@ -80,7 +80,7 @@ def _standard_deviations(estimate: Estimate, cohort: Cohort, terms: list[Predict
     """At entry, unless a term only varies later. NaN for an indicator."""
     means, variances = _moments(estimate, cohort, terms)
     varies = variances[0] > 1e-6 * variances[1]
-    mean, variance = (np.where(varies, *values) for values in (means, variances))
+    mean, variance = (np.where(varies, values[0], values[1]) for values in (means, variances))
     return np.where(np.isclose(variance, mean * (1 - mean), 1e-9, 0), np.nan, np.sqrt(variance))
 
 
@@ -92,7 +92,9 @@ def _by_term(per: Any, names: list[str]) -> Mapping[str, float | str]:
     if per is None:
         return {}
     given = per if isinstance(per, Mapping) else dict.fromkeys(names, "sd")
-    valid = (v == "sd" or (isinstance(v, Real) and 0 < abs(v) < np.inf) for v in given.values())
+    valid = (
+        v == "sd" or (isinstance(v, Real) and 0 < abs(float(v)) < np.inf) for v in given.values()
+    )
     if not all(valid) or not (isinstance(per, Mapping) or per == "sd"):
         raise ModelError('per must be "sd", or a dict of terms, each with a number or "sd".')
     if unknown := [name for name in given if name not in names]:

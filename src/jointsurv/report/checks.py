@@ -165,7 +165,9 @@ def roc(ax: Axes, curve: pd.DataFrame, marked: pd.DataFrame | None) -> Axes:
         for row in [] if marked is None else marked[marked.cause == cause].to_dict("records"):
             place = (1 - row["specificity"], row["sensitivity"])
             ax.plot(*place, "o", color=f"C{k}", markersize=5)
-            style = {"color": f"C{k}", "fontsize": "small", "textcoords": "offset points"}
-            ax.annotate(f"{100 * row['cutoff']:g}%", place, (4, -11), **style)
+            name = f"{100 * row['cutoff']:g}%"
+            ax.annotate(
+                name, place, (4, -11), textcoords="offset points", color=f"C{k}", size="small"
+            )
     ax.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
     return labelled(ax, "1 - specificity", "Sensitivity", "lower right")

@@ -38,6 +38,7 @@ def risks(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
                 band(ax, rows.time, rows, colours[cause])
             ax.plot(rows.time, rows.risk, color=colours[cause], linestyle=dashes, label=label)
     ax.set_ylim(bottom=0)
+    headroom(ax, 0.15 if "group" in table else 0)
     return labelled(ax, clock, name, "upper left")
 
 

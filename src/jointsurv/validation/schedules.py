@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.columns import shown
 from jointsurv.errors import ModelError
 from jointsurv.prediction import histories, landmarks
 from jointsurv.prediction.landmarks import Landmark
@@ -37,21 +38,20 @@ def _common(times: Any, name: str, cohort: Cohort) -> Floats:
     return landmarks.sorted_times(times, name)
 
 
-def _own(spec: Specification, cohort: Cohort, table: Any, landmark: Landmark) -> Floats:
+def _own(spec: Specification, cohort: Cohort, table: Any, landmark: Any) -> Floats:
     """On the user's clock. Entry is known to the cohort, and any other column to the table."""
     if not isinstance(landmark, str):
         return landmarks.by_id(landmark, cohort.ids)
-    entry = spec.outcome.entry or "entry"
     text = landmarks.as_expression(landmark, spec.columns)
-    names = [*map(expressions.column, expressions.variables(text))]
-    if names == [entry] or (names == ["entry"] and table is None):
+    names = [*expressions.variables(text)]
+    if names == [shown(spec.outcome.entry or "entry")] or (names == ["entry"] and table is None):
         return np.asarray(expressions.evaluate(text, lambda _: cohort.entry + cohort.shift))
     if table is None:
         raise ModelError(
             f"Of the fitted data, a landmark can name only the time of entry. For '{landmark}', "
             "pass visits and subjects, or a Series by id."
         )
-    return histories.landmarks_in(spec, table, landmark).reindex(cohort.ids).to_numpy()
+    return np.asarray(histories.landmarks_in(spec, table, landmark).reindex(cohort.ids), float)
 
 
 def schedules(

@@ -162,7 +162,7 @@ def _rate_intervals(window: Window, cause: int, cutoff: float, level: float) -> 
     follow_up = window.follow_up
     case = follow_up.had(cause)
     positive = window.risks[:, cause] >= cutoff
-    ends = {}
+    ends: dict[str, float] = {}
     for name, among in zip(_RATES, (case, ~case, positive, ~positive), strict=True):
         weights = among * follow_up.censoring.weights
         found = _UNKNOWN

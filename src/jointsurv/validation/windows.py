@@ -134,7 +134,7 @@ def windows(
 
     def since_landmark(times: Floats) -> Floats:
         """Rounded, so that times that are equal on paper are ties."""
-        return np.round((times - landmarks) / unit) * unit
+        return np.asarray(np.round((times - landmarks) / unit) * unit)
 
     unit = 2.0 ** (np.floor(np.log2(np.abs(cohort.exit).max())) - 36)
     waited = since_landmark(people.entry)
