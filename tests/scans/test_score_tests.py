@@ -126,6 +126,14 @@ def test_size_on_a_small_real_cohort(trial, target):
         assert np.mean(p_values < 0.05) == pytest.approx(0.05, abs=0.007)
 
 
+@pytest.mark.parametrize("target", [{"cause": 1}, {"cause": 2}, {"marker": "bili"}])
+def test_one_carrier_is_no_rarer_than_one_subject(trial, target):
+    fit, ids = trial
+    for count in (1, 2):
+        table = fit.score_test(count * np.eye(len(ids), dtype=int), ids=ids, **target)
+        assert table.p_value.min() > 0.2 / len(ids)
+
+
 def test_an_exponential_hazard_has_a_closed_form(tables):
     subjects = tables[1]
     model = js.JointModel(None, "Surv(exit, status) ~ 1", time="t", baseline="exponential")

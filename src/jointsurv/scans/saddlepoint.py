@@ -22,6 +22,8 @@ _EXPOSURE_BINS = 24
 # For scores of variance 1. Beyond the largest tilt, only the most extreme subject has weight.
 _TILTS = 0.05 * np.sinh(np.linspace(-1, 1, 201) * np.arcsinh(200 / 0.05))
 _MOST_STEPS = 60
+_ADDED_SUBJECTS = 0.1
+_BEYOND_EDGE = 2
 
 
 def bin_of(values: Floats, size: int) -> Ints:
@@ -60,9 +62,15 @@ class Saddlepoint:
         bins += bin_of(np.log(exposures), _EXPOSURE_BINS)
         bins = np.unique(bins, return_inverse=True)[1]
         totals = group_sums(bins, counts, 0)
+        # Tails fall to nothing at the edge of what was seen, which is just where a rare variant
+        # of the most extreme subject lies. So a fraction of a subject is added beyond each edge.
+        edges = [np.argmin(scores / exposures), np.argmax(scores / exposures)]
+        scores = np.append(group_sums(bins, counts * scores, 0) / totals, scores[edges])
+        self._exposures = np.append(
+            group_sums(bins, counts * exposures, 0) / totals, exposures[edges] / _BEYOND_EDGE
+        )
+        totals = np.append(totals, [_ADDED_SUBJECTS] * len(edges))
         self._shares = totals / totals.sum()
-        self._exposures = group_sums(bins, counts * exposures, 0) / totals
-        scores = group_sums(bins, counts * scores, 0) / totals
         scores -= self._exposures * (self._shares @ scores)
         self._scores = scores / (np.sqrt(self._shares @ scores**2) or 1)
         self.kurtosis = float(self._shares @ self._scores**4)
