@@ -60,7 +60,7 @@ def _band(values: Floats, slopes: Floats, z: float, scale: Scale) -> dict[str, F
 def incidence(curves: Curves, setting: Setting, level: float | None) -> pd.DataFrame:
     z = None if level is None else critical_value(level, curves.estimate.cluster_df)
     found = curves.values(setting)
-    columns = {"risk": found, "survival": np.broadcast_to(found[:, -1:], found.shape)}
+    columns: dict[str, Floats] = {"risk": found, "survival": np.broadcast_to(found[:, -1:], found.shape)}
     if z is not None:
         columns |= _band(found, curves.slopes(setting), z, SCALES["logit"])
     return curves.tidy("cause", columns)
