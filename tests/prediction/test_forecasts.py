@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit, softmax
+from support import case, fitted
 
 import jointsurv as js
 
@@ -167,3 +168,14 @@ def test_a_limit_in_a_column_keeps_its_latest_value():
     )
     new = {"id": [1, 1, 2], "t": [0, 1, 0], "y": 0.0, "top": [5, 0.1, 0.2]}
     assert fit.predict_markers(new, landmark=1, times=3).observed_upper.tolist() == [0.1, 0.2]
+
+
+@pytest.mark.parametrize("name", ["cohort", "age-scale", "strong-selection", "two-markers"])
+def test_bands_from_cumulants_are_those_from_densities(name, monkeypatch):
+    *_, visits, subjects, _ = case(name)
+    asked = {"landmark": "exit", "after": [-3, 0, 5]}
+    quick = fitted(name).predict_markers(visits, subjects, **asked)
+    monkeypatch.setattr("jointsurv.prediction.forecasts._SLIGHT", 0)
+    exact = fitted(name).predict_markers(visits, subjects, **asked)
+    ends = ["lower", "upper", "observed_lower", "observed_upper"]
+    assert 0 < (quick[ends] - exact[ends]).abs().max(axis=1).div(exact.link_sd).max() < 1e-3

@@ -60,7 +60,10 @@ def _band(values: Floats, slopes: Floats, z: float, scale: Scale) -> dict[str, F
 def incidence(curves: Curves, setting: Setting, level: float | None) -> pd.DataFrame:
     z = None if level is None else critical_value(level, curves.estimate.cluster_df)
     found = curves.values(setting)
-    columns: dict[str, Floats] = {"risk": found, "survival": np.broadcast_to(found[:, -1:], found.shape)}
+    columns: dict[str, Floats] = {
+        "risk": found,
+        "survival": np.broadcast_to(found[:, -1:], found.shape),
+    }
     if z is not None:
         columns |= _band(found, curves.slopes(setting), z, SCALES["logit"])
     return curves.tidy("cause", columns)
@@ -105,4 +108,6 @@ def contrast(curves: Curves, first: Setting, second: Setting, level: float) -> p
         band["std_error"] > 1e-11 * (1 + np.abs(difference)), band["std_error"], np.nan
     )
     p_value = 2 * stdtr(curves.estimate.cluster_df or np.inf, -np.abs(difference) / error)
-    return curves.tidy("part", {"estimate": difference} | band | {"p_value": p_value})
+    return curves.tidy(
+        "part", {"estimate": difference, **band, "p_value": np.asarray(p_value, float)}
+    )

@@ -9,12 +9,16 @@ from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.prediction.marginals import NODES_A_POINT, SPACING, Marginals, crossing, marginals
-from jointsurv.prediction.posterior import Factors, by_shard, factors
+from jointsurv.prediction.posterior import Factors, by_shard, class_moments, factors
+from jointsurv.prediction.skewness import skewness
 from jointsurv.spec import expressions
 from jointsurv.spec.families import Family
 
 COLUMNS = ("mean", "lower", "upper", "observed_lower", "observed_upper", "link_mean", "link_sd")
 _MOST_HALVINGS = 6
+# A skewness, times the square of a normal quantile, that leaves the later terms of its expansion
+# under a thousandth of a standard deviation.
+_SLIGHT = 0.06
 
 
 def _halvings(family: Family, own: Floats, found: Marginals, eta: Floats) -> Floats:
@@ -77,26 +81,59 @@ def _limit(
     return latest[points.subject]
 
 
-def _forecast(
-    estimate: Estimate, marker: MarkerModel, given: Factors, points: Points, level: float
+def _from_densities(
+    estimate: Estimate, marker: MarkerModel, given: Factors, points: Points, chances: Floats
 ) -> Floats:
-    """Points by COLUMNS."""
+    """Points by COLUMNS, before any detection limit."""
     family = marker.family
     own = marker.own_values(estimate.parameters)
     found = marginals(estimate, given, marker.trajectory, points)
     centre = (found.shares * found.centres).sum(axis=0)
     sd = np.sqrt((found.shares * (found.sds**2 + (found.centres - centre) ** 2)).sum(axis=0))
     mean = found.mean(family, own)
-    ends = {chance: found.quantile(chance) for chance in ((1 - level) / 2, (1 + level) / 2)}
+    ends = {chance: found.quantile(chance) for chance in chances}
     band = [family.moments(eta, own)[0] for eta in ends.values()]
     points.refuse(~np.isfinite(mean + band[1]), f"The forecast of '{marker.name}' overflows")
+    observed = [_observed(family, own, found, *end) for end in ends.items()]
+    return np.column_stack([mean, *band, *observed, centre, sd])
+
+
+def _from_cumulants(
+    estimate: Estimate, marker: MarkerModel, given: Factors, points: Points, chances: Floats
+) -> Floats:
+    """The same for normal errors, by Cornish and Fisher's expansion. NaN where that is inexact."""
+    (centre,), (variance,) = class_moments(estimate, given, marker.trajectory, points)
+    skew = skewness(estimate, given, marker.trajectory, points)
+    z = ndtri(chances)[:, None]
+    skew[~(np.abs(skew * z**2) < _SLIGHT).all(axis=0)] = np.nan
+    noise = marker.family.moments(centre, marker.own_values(estimate.parameters))[1]
+    band, observed = (
+        centre + z * np.sqrt(total) + skew * variance**1.5 / total * (z**2 - 1) / 6
+        for total in (variance, variance + noise)
+    )
+    return np.column_stack([centre, *band, *observed, centre, np.sqrt(variance)])
+
+
+def _forecast(
+    estimate: Estimate, marker: MarkerModel, given: Factors, points: Points, level: float
+) -> Floats:
+    """Points by COLUMNS."""
+    family = marker.family
+    chances = np.array([1 - level, 1 + level]) / 2
+    table = np.full((len(points), len(COLUMNS)), np.nan)
+    if family.is_normal and not (family.lower or family.upper) and len(given.shares) == 1:
+        table = _from_cumulants(estimate, marker, given, points, chances)
+    left = np.flatnonzero(np.isnan(table).any(axis=1))
+    for part in filter(len, batches(len(left), NODES_A_POINT)):
+        table[left[part]] = _from_densities(estimate, marker, given, points.of(left[part]), chances)
     visits = points.cohort.visits
-    observed = np.clip(
-        [_observed(family, own, found, *end) for end in ends.items()],
+    observed = [COLUMNS.index("observed_lower"), COLUMNS.index("observed_upper")]
+    table[:, observed] = np.clip(
+        table[:, observed].T,
         _limit(family.lower, visits.lower.get(marker.name), points, -np.inf),
         _limit(family.upper, visits.upper.get(marker.name), points, np.inf),
-    )
-    return np.column_stack([mean, *band, *observed, centre, sd])
+    ).T
+    return table
 
 
 def forecasts(estimate: Estimate, known: Cohort, times: Floats, level: float) -> Floats:
@@ -106,12 +143,8 @@ def forecasts(estimate: Estimate, known: Cohort, times: Floats, level: float) ->
         given = factors(estimate, shard)
         grid = times[shard.position]
         points = Points.at(shard, grid.ravel(), np.repeat(np.arange(len(shard)), grid.shape[1]))
-        parts = [points.of(part) for part in batches(len(points), NODES_A_POINT)]
         with np.errstate(all="ignore"):
-            tables = [
-                np.concatenate([_forecast(estimate, marker, given, part, level) for part in parts])
-                for marker in estimate.layout.markers
-            ]
+            tables = [_forecast(estimate, m, given, points, level) for m in estimate.layout.markers]
         return np.stack([table.reshape(*grid.shape, -1) for table in tables], axis=1)
 
     return np.asarray(by_shard(known, of_shard))

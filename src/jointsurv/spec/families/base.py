@@ -71,6 +71,7 @@ class Family:
     is_discrete: ClassVar[bool] = False  # Whether every measurement is a whole number.
     options: ClassVar[tuple[str, ...]] = ()  # Fields that users may set, as in name(lower=1).
     is_linear: ClassVar[bool] = False  # Whether the mean is eta, and the variance free of it.
+    is_normal: ClassVar[bool] = False  # Whether, beyond that, a measurement's error is normal.
     lower: str | None = None
     upper: str | None = None
     scores: tuple[float, ...] = ()  # The numbers that its levels stand for.

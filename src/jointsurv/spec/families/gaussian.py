@@ -17,6 +17,7 @@ class Gaussian(Family):
     is_continuous = True
     options = ("lower", "upper")
     is_linear = True
+    is_normal = True
 
     def block(self, n_levels: int) -> Block:
         return Reciprocal(["sigma"])
