@@ -100,7 +100,7 @@ class Blocks {
       bool surveyed = false;
       for (Index i = 0; i < end - begin; i += lanes) {
         if (stopped_) return;
-        if (i > 0 && !surveyed && worker->is_costly()) {
+        if (!surveyed && worker->is_wasteful()) {
           sort_by_shape(*worker, &order[i], end - begin - i);
           surveyed = true;
         }

@@ -127,10 +127,9 @@ class Grid {
       for (int i = 0; i + 1 < count; i += 2, table += 2 * by_node) {
         const Vec x = axis.nodes()[i];
         for (Index r = range.begin; r < range.end; ++r) {
-          const Vec step = loadings[r * stride] * x;
-          const Vec up = multiplies ? bounded_exp(step, bound) : step;
+          const auto [up, down] = opposites(multiplies, loadings[r * stride] * x, bound);
           table[r * by_row] = up;
-          table[r * by_row + by_node] = multiplies ? 1.0 / up : -up;
+          table[r * by_row + by_node] = down;
         }
       }
       for (Index r = range.begin; r < range.end && count % 2; ++r) {

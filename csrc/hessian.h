@@ -16,8 +16,7 @@ class Hessian {
       : structure_(structure),
         n_parameters_(structure.n_parameters),
         n_features_(features.count),
-        sum_(n_parameters_, n_parameters_),
-        spread_(n_features_, n_parameters_) {
+        sum_(n_parameters_, n_parameters_) {
     list_products();
     on_rows_.zero(n_x_, structure.n_row_slots);
     on_coordinates_.zero(n_y_ + n_moving_, structure.rank + 1);
@@ -34,6 +33,7 @@ class Hessian {
   }
 
   void flush(double* hessian) {
+    add_waiting();
     for (Index a = 0; a < n_parameters_; ++a) {
       for (Index b = 0; b <= a; ++b) {
         hessian[a * n_parameters_ + b] = hessian[b * n_parameters_ + a] = sum_lanes(sum_[a][b]);
@@ -150,7 +150,11 @@ class Hessian {
       }
       first_element_.push_back(static_cast<Index>(element_features_.size()));
     }
-    design_.zero(1, first_element_.back());
+    // With many covariates, reading and writing the sum would cost more than the arithmetic.
+    const Index size_of_design = first_element_.back();
+    most_waiting_ = n_parameters_ > 64 && size_of_design < 8 * n_parameters_ ? 8 : 1;
+    design_.zero(most_waiting_, size_of_design);
+    spread_.zero(Index{most_waiting_} * n_features_, n_parameters_);
   }
 
   // Writes every Y and each X that moves, in that order, as coefficients on (1, z) and on (1, y).
@@ -194,38 +198,46 @@ class Hessian {
     }
   }
 
-  // sum += the parameter's row of the design, times some columns of `dense` from `first`.
+  // sum += the parameter's row of a design, times a matrix whose rows are `stride` apart.
   template <int kWidth>
-  void add_design_row(Vec (&sum)[kWidth], int parameter, const Matrix& dense, int first) const {
-    const Vec* design = design_[0];
+  void add_design_row(Vec (&sum)[kWidth], const Vec* design, int parameter, const Vec* matrix,
+                      Index stride) const {
     for (Index k = first_element_[parameter]; k < first_element_[parameter + 1]; ++k) {
-      const Vec* row = dense[element_features_[k]] + first;
+      const Vec* row = matrix + element_features_[k] * stride;
       for (int i = 0; i < kWidth; ++i) sum[i] = fma(design[k], row[i], sum[i]);
     }
   }
 
   // Adds design covariance design'.
   void add_over_rule(const Batch& batch, const Features& features) {
-    design_.zero();
-    Vec* design = design_[0];
+    Vec* design = design_[n_waiting_];
+    std::fill_n(design, first_element_.back(), Vec(0.0));
     for (const Term& term : terms_)
       design[term.element] = fma(*term.x, *term.y, design[term.element]);
-    const Index p = n_parameters_;
+    const Index p = n_parameters_, f = n_features_;
     const Vec weight = batch.weight;
     in_chunks<kChunk>(n_features_, [&](int first, auto width) {
-      Vec* spread = spread_[first];
+      const Vec* covariance = features.covariance[0] + first;
+      Vec* spread = spread_[n_waiting_ * f + first];
       for (int a = 0; a < p; ++a) {
         Vec sum[width];
         for (int i = 0; i < width; ++i) sum[i] = 0.0;
-        add_design_row(sum, a, features.covariance, first);
+        add_design_row(sum, design, a, covariance, f);
         for (int i = 0; i < width; ++i) spread[i * p + a] = weight * sum[i];
       }
     });
-    in_chunks<kChunk>(n_parameters_, [&](int first, auto width) {
+    if (++n_waiting_ == most_waiting_) add_waiting();
+  }
+
+  void add_waiting() {
+    const Index p = n_parameters_, f = n_features_;
+    const int count = std::exchange(n_waiting_, 0);
+    in_chunks<kChunk>(count > 0 ? n_parameters_ : 0, [&](int first, auto width) {
       for (int a = first; a < p; ++a) {
         Vec sum[width], *target = sum_[a] + first;
         for (int i = 0; i < width; ++i) sum[i] = target[i];
-        add_design_row(sum, a, spread_, first);
+        for (int k = 0; k < count; ++k)
+          add_design_row(sum, design_[k], a, spread_[k * f] + first, p);
         for (int i = 0; i < width; ++i) target[i] = sum[i];
       }
     });
@@ -333,7 +345,8 @@ class Hessian {
   std::vector<Index> first_element_;
   std::vector<int> element_features_;
   std::vector<Term> terms_;
-  Matrix spread_;  // The features' covariance with the scores.
+  Matrix spread_;                         // The features' covariance with the scores.
+  int n_waiting_ = 0, most_waiting_ = 1;  // Batches whose design and spread are not yet in the sum.
   Matrix on_rows_, on_residuals_, on_factors_, on_coordinates_;
   Matrix root_columns_, first_, second_, left_, right_, joint_, middle_;
 };

@@ -40,6 +40,7 @@ class Kernel final : public Worker {
 
   void integrate(const Index* subjects, int count) override {
     choose_rule(subjects, count);
+    waste_ = std::max(waste_ + orders_.padding() - survey_cost_, 0.0);
     on_spheres_ = any(orders_.too_large);
     if (on_spheres_ && any(!orders_.too_large)) return integrate_apart(subjects, count);
     sweep();
@@ -51,10 +52,7 @@ class Kernel final : public Worker {
     if (outputs_.gradient) differentiate();
   }
 
-  bool is_costly() const override {
-    const double costly = outputs_.hessian ? 40 : 150;  // In nodes.
-    return kLanes > 1 && task_.structure.rank <= kMaxGridRank && orders_.padded_nodes() > costly;
-  }
+  bool is_wasteful() const override { return waste_ > 2 * survey_cost_; }
 
   void survey(const Index* subjects, int count, double* shapes) override {
     choose_rule(subjects, count);
@@ -63,6 +61,7 @@ class Kernel final : public Worker {
   }
 
   void flush(double* gradient, double* hessian) override {
+    waste_ = 0;
     if (!outputs_.gradient) return;
     for (int k = 0; k < task_.structure.n_parameters; ++k) gradient[k] = sum_lanes(gradient_[0][k]);
     gradient_.zero();
@@ -181,6 +180,8 @@ class Kernel final : public Worker {
   Grid grid_;
   std::optional<Spheres> spheres_;
   bool on_spheres_ = false;
+  const double survey_cost_ = outputs_.hessian ? 20 : 50;  // In nodes.
+  double waste_ = 0;                                       // The recent padding, beyond that.
   const bool sums_rows_;
   Moments moments_;
   std::optional<Features> features_;

@@ -17,6 +17,11 @@ struct LineNodes {
   const Vec *fall, *weights;
 };
 
+// A row's table at two opposite nodes, which add `step` to its eta and take it away.
+inline std::pair<Vec, Vec> opposites(bool multiplies, Vec step, double bound) {
+  return multiplies ? bounded_exps(step, bound) : std::pair<Vec, Vec>(step, -step);
+}
+
 class Line {
  public:
   // At node i, row r's weighted f, f' and f'' are scale[r] times element r * length + i of these.

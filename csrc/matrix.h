@@ -178,7 +178,7 @@ inline void diagonalise(Matrix& matrix, Matrix& vectors, Size size) {
     b = cosine * b - sine * first;
   };
   vectors.identity(size);
-  for (int sweep = 0; sweep < (size < 3 ? 1 : 3 + size / 3); ++sweep) {
+  for (int sweep = 0; sweep < (size < 3 ? 1 : 3 + size / 5); ++sweep) {
     for (int i = 0; i < size; ++i) {
       for (int j = i + 1; j < size; ++j) {
         // Of the two angles that zero (i, j), take the one that puts the larger value first.

@@ -8,12 +8,12 @@ namespace jointsurv::JOINTSURV_ISA {
 // The order that integrates exp(-y^2 / 2) times the non-quadratic part of exp(-e exp(a y)) to the
 // tolerance, where a is `steepness` and `share`, at most 1, is the row's share e a^2 of the
 // curvature. The term in (digits a)^2 is the known rate for a strip of analyticity of width
-// pi / 2a. The constants are an upper envelope fitted to exact orders for a from 0.03 to 4.
+// pi / 2a. bench/orders.py fits the constants, as an envelope of exact orders for a from 0.03 to 4.
 inline Vec order_needed(Vec steepness, Vec share, Vec tolerance) {
   const Vec digits = log(at_least(share / tolerance, Vec(1.0)));
-  const Vec root = sqrt(sqrt(share)), width = digits * steepness;
-  return 0.92 + digits * (0.115 + 0.692 * root * sqrt(steepness)) +
-         width * width * (0.027 + 0.053 * root);
+  const Vec skew = share * steepness;
+  return 0.329 + digits * (0.21 + 0.476 * sqrt(skew)) +
+         digits * digits * (0.055 * skew + 0.052 * steepness * steepness);
 }
 
 // Nodes come in pairs +x, -x, and an odd one at the end is 0. Where a neighbour has a pair, a
@@ -73,11 +73,12 @@ class Orders {
     nodes = select(capped, -nodes, nodes);
   }
 
-  // The nodes that the lanes walk together.
-  double padded_nodes() const {
-    double product = 1;
-    for (int j = 0; j < std::min(rank_, kMaxGridRank); ++j) product *= axes[j].count;
-    return product;
+  // The mean number of nodes that a lane walks only for its neighbours' sake.
+  double padding() const {
+    if (rank_ > kMaxGridRank) return 0;
+    double walked = 1;
+    for (int j = 0; j < rank_; ++j) walked *= axes[j].count;
+    return walked - sum_lanes(select(too_large, Vec(0.0), abs(nodes))) / kLanes;
   }
 
   // Close for grids that are alike.

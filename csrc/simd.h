@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "problem.h"
 
@@ -29,7 +30,10 @@ using std::abs, std::erfc, std::log, std::log1p, std::sqrt;
 inline Vec select(Mask mask, Vec a, Vec b) { return mask ? a : b; }
 inline bool any(Mask mask) { return mask; }
 inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
-inline Vec exp_in_range(Vec x) { return std::exp(x); }
+inline std::pair<Vec, Vec> exps_in_range(Vec x) {
+  const Vec up = std::exp(x);
+  return {up, 1 / up};
+}
 
 #else
 
@@ -39,8 +43,9 @@ constexpr int kLanes = Vec::size;
 using xsimd::abs, xsimd::any, xsimd::erfc, xsimd::fma, xsimd::log, xsimd::log1p, xsimd::select,
     xsimd::sqrt;
 
-// For |x| < 700. Without the special cases it is several times faster than xsimd's on AVX2.
-inline Vec exp_in_range(Vec x) {
+// exp(x) and exp(-x), for |x| < 700. Without the special cases it is several times faster than
+// xsimd's on AVX2.
+inline std::pair<Vec, Vec> exps_in_range(Vec x) {
   const Vec shifter(0x1.8p52 + 1023);  // Leaves the biased exponent in the low bits.
   const Vec shifted = fma(x, Vec(1.4426950408889634), shifter);
   const Vec power = shifted - shifter;
@@ -53,8 +58,10 @@ inline Vec exp_in_range(Vec x) {
   for (double c : {1.0 / 362880, 1.0 / 5040, 1.0 / 120, 1.0 / 6, 1.0}) {
     odd = fma(odd, square, Vec(c));
   }
-  return fma(odd, r, even) *
-         xsimd::bitwise_cast<double>(xsimd::bitwise_cast<std::uint64_t>(shifted) << 52);
+  const auto scale = [](Vec biased) {
+    return xsimd::bitwise_cast<double>(xsimd::bitwise_cast<std::uint64_t>(biased) << 52);
+  };
+  return {fma(odd, r, even) * scale(shifted), fma(odd, -r, even) * scale(shifter - power)};
 }
 
 #endif
@@ -63,10 +70,11 @@ inline Vec exp_in_range(Vec x) {
 inline Vec at_most(Vec x, Vec bound) { return select(x > bound, bound, x); }
 inline Vec at_least(Vec x, Vec bound) { return select(x < bound, bound, x); }
 
-// exp with its argument held within the bound, which must be under 700.
-inline Vec bounded_exp(Vec x, double bound = 600) {
-  return exp_in_range(at_least(at_most(x, Vec(bound)), Vec(-bound)));
+// exp(x) and exp(-x), with x held within the bound, which must be under 700.
+inline std::pair<Vec, Vec> bounded_exps(Vec x, double bound) {
+  return exps_in_range(at_least(at_most(x, Vec(bound)), Vec(-bound)));
 }
+inline Vec bounded_exp(Vec x, double bound = 600) { return bounded_exps(x, bound).first; }
 
 inline double lane(const Vec& vector, int index) {
   double value;

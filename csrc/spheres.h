@@ -13,6 +13,7 @@
 #include <bitset>
 #include <limits>
 #include <random>
+#include <tuple>
 
 #include "line.h"
 #include "sums.h"
@@ -21,10 +22,13 @@ namespace jointsurv::JOINTSURV_ISA {
 
 class Spheres {
  public:
-  // With `one_frame`, for sums of a degree that cannot be turned, a subject's spheres share one
-  // rotation, and differ in their fraction of the cube.
-  Spheres(const SphereRule& rule, int rank, bool one_frame)
-      : rule_(rule), rank_(rank), n_groups_((rank + kGroup - 1) / kGroup), one_frame_(one_frame) {
+  // Turning a Hessian's sums costs more than a sphere. So for one, a few spheres in a row share a
+  // rotation, and differ only in their fraction of the cube.
+  Spheres(const SphereRule& rule, int rank, bool for_hessian)
+      : rule_(rule),
+        rank_(rank),
+        n_groups_((rank + kGroup - 1) / kGroup),
+        sharing_(for_hessian ? 3 : 1) {
     for (std::uint32_t corner = 0; corner < rule.n_corners; ++corner) {
       Signs signs = 0;
       for (int j = 0; j < rank; ++j) {
@@ -43,12 +47,17 @@ class Spheres {
     for (Sums* sums : all) sums->partial.clear();
     line.start(batch, mode, kLength);
     std::mt19937 fractions;
+    Index walked = 0;
     variance = 0.0;
     for (int k = 0; k < rule_.count; ++k) {
       const double copies = static_cast<double>(rule_.copies[k]);
       Vec sum(0.0), squares(0.0);
       for (Index copy = 0; copy < rule_.copies[k]; ++copy) {
-        if (!one_frame_ || (k == 0 && copy == 0)) turn(mode, all);
+        if (walked % sharing_ == 0) turn(mode);
+        for (Sums* sums : all) {
+          if (walked % sharing_ == 0 && walked > 0) sums->turn(rotation_, rank_);
+        }
+        ++walked;
         Vec mass(0.0);
         walk(batch, mode, line, rule_.radii[k], rule_.weights[k] / copies,
              static_cast<Signs>(fractions()), [&] {
@@ -150,7 +159,7 @@ class Spheres {
   }
 
   // Gram-Schmidt on nearly normal numbers gives a nearly uniform rotation.
-  void turn(Mode& mode, const std::vector<Sums*>& all) {
+  void turn(Mode& mode) {
     const int d = rank_;
     rotation_.shape(d, d);
     for (int l = 0; l < kLanes; ++l) {
@@ -162,9 +171,6 @@ class Spheres {
     }
     for (int j = 0; j < d; ++j) orthonormalise(rotation_, j, d);
     mode.turn(rotation_);
-    for (Sums* sums : all) {
-      if (!one_frame_) sums->turn(rotation_, d);
-    }
     mode.prior_curvature(quadratic_);
   }
 
@@ -203,9 +209,7 @@ class Spheres {
       for (Index r = range.begin; r < range.end; ++r) {
         Vec* pair = table_[0] + r * 2 * rank_;
         for (int j = 0; j < rank_; ++j, pair += 2) {
-          const Vec step = radius_ * mode.rows[r][j + 1];
-          pair[0] = multiplies ? bounded_exp(step, 500) : step;
-          pair[1] = multiplies ? 1.0 / pair[0] : -step;
+          std::tie(pair[0], pair[1]) = opposites(multiplies, radius_ * mode.rows[r][j + 1], 500);
         }
       }
     });
@@ -221,11 +225,10 @@ class Spheres {
           Vec* group = groups_[r] + j / kGroup * kPatterns;
           const int filled = 1 << j % kGroup;
           if (filled == 1) group[0] = multiplies ? 1.0 : 0.0;
-          const Vec step = side * mode.rows[r][j + 1];
-          const Vec up = bounded_exp(step, 500.0 / rank_), down = 1.0 / up;
+          const auto [up, down] = opposites(multiplies, side * mode.rows[r][j + 1], 500.0 / rank_);
           for (int k = 0; k < filled; ++k) {
-            group[filled + k] = multiplies ? group[k] * down : group[k] - step;
-            group[k] = multiplies ? group[k] * up : group[k] + step;
+            group[filled + k] = multiplies ? group[k] * down : group[k] + down;
+            group[k] = multiplies ? group[k] * up : group[k] + up;
           }
         }
       }
@@ -258,26 +261,25 @@ class Spheres {
       }
     }
     batch.for_channels([&](const Channel& channel, RowRange range) {
-      const bool multiplies = line.multiplies(channel);
-      with_constant<kMostGroups>(n_groups_, [&](auto n_groups) {
-        for (int r = range.begin; r < range.end; ++r) {
-          const Vec* group = groups_[r];
-          Vec* table = table_[r];
-          for (int i = 0; i < kLength; ++i) {
-            Vec value = group[patterns[i][0]];
-            for (int g = 1; g < n_groups; ++g) {
-              value = multiplies ? value * group[patterns[i][g]] : value + group[patterns[i][g]];
+      const auto lay = [&](auto combine) {
+        with_constant<kMostGroups>(n_groups_, [&](auto n_groups) {
+          for (int r = range.begin; r < range.end; ++r) {
+            const Vec* group = groups_[r];
+            Vec* table = table_[r];
+            for (int i = 0; i < kLength; ++i) {
+              Vec value = group[patterns[i][0]];
+              for (int g = 1; g < n_groups; ++g) value = combine(value, group[patterns[i][g]]);
+              table[i] = value;
             }
-            table[i] = value;
           }
-        }
-      });
+        });
+      };
+      line.multiplies(channel) ? lay(std::multiplies<Vec>()) : lay(std::plus<Vec>());
     });
   }
 
   const SphereRule& rule_;
-  const int rank_, n_groups_;
-  const bool one_frame_;
+  const int rank_, n_groups_, sharing_;
   std::vector<Signs> corners_;
   std::mt19937_64 generators_[kLanes];
   bool on_axes_ = false;  // Whether the line is the points on the axes.

@@ -56,24 +56,23 @@ class Sums {
   // The number of monomials in so many axes.
   int size(int axes) const { return binomial(axes + degree, degree); }
 
-  // Restates sums of degree up to 2 in the coordinates `rotation` y.
+  // Restates the sums in the coordinates `rotation` y. Each function's are spread into a full
+  // tensor, whose last index is turned and then made the first, once for each degree.
   void turn(const Matrix& rotation, int rank) {
-    if (degree == 0) return;
-    const int n = rank + 1;
-    places_.clear();
-    for (int j = 0; j < (degree == 1 ? 1 : n); ++j) {
-      for (int k = 0; k < n; ++k) places_.push_back(place({j, k}));
-    }
-    const int rows = static_cast<int>(places_.size()) / n;
-    turned_.shape(rows, n);
+    const Index n = rank + 1;
+    if (places_.empty()) list_places(n);
+    const Index size = static_cast<Index>(places_.size()), fibres = size / n;
+    tensors_.shape(2, size);
     for (int f = 0; f < count; ++f) {
-      for (int k = 0; k < rows * n; ++k) turned_[0][k] = total[places_[k]][f];
-      for (int j = 0; j < rows; ++j) transform(rotation, turned_[j] + 1, rank);
-      for (int j = 0; j < rows; ++j) {
-        for (int k = 0; k < j; ++k) std::swap(turned_[j][k], turned_[k][j]);
+      Vec *from = tensors_[0], *to = tensors_[1];
+      for (Index k = 0; k < size; ++k) from[k] = total[places_[k]][f];
+      for (int pass = 0; pass < degree; ++pass, std::swap(from, to)) {
+        for (Index i = 0; i < fibres; ++i) {
+          transform(rotation, from + i * n + 1, rank);
+          for (Index j = 0; j < n; ++j) to[j * fibres + i] = from[i * n + j];
+        }
       }
-      for (int j = 0; j < rows && degree == 2; ++j) transform(rotation, turned_[j] + 1, rank);
-      for (int k = 0; k < rows * n; ++k) total[places_[k]][f] = turned_[0][k];
+      for (Index k = 0; k < size; ++k) total[places_[k]][f] = from[k];
     }
   }
 
@@ -84,8 +83,20 @@ class Sums {
   std::vector<Matrix> partial;  // A grid's unfinished sums: over 2 axes, over 3, and so on.
 
  private:
-  std::vector<int> places_;
-  Matrix turned_;
+  void list_places(Index n) {
+    Index size = 1;
+    for (int k = 0; k < degree; ++k) size *= n;
+    for (Index element = 0; element < size; ++element) {
+      Monomial monomial{};
+      for (Index k = 0, rest = element; k < degree; ++k, rest /= n) {
+        monomial[k] = static_cast<int>(rest % n);
+      }
+      places_.push_back(place(monomial));
+    }
+  }
+
+  std::vector<int> places_;  // Of the full tensor's elements.
+  Matrix tensors_;
 };
 
 }  // namespace jointsurv::JOINTSURV_ISA

@@ -13,8 +13,8 @@ class Worker {
   virtual int lanes() const = 0;
   // Integrates `count` subjects, at most lanes(), and adds them to the running sums.
   virtual void integrate(const Index* subjects, int count) = 0;
-  // Whether the last subjects' rule was so large that it would pay to survey the next ones.
-  virtual bool is_costly() const = 0;
+  // Whether padding has cost so much since the last flush that a survey would pay.
+  virtual bool is_wasteful() const = 0;
   // Gives each subject a number. Those whose numbers are close waste the least side by side.
   virtual void survey(const Index* subjects, int count, double* shapes) = 0;
   // Writes out the running sums that the task asks for, and restarts them.
