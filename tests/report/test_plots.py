@@ -142,7 +142,7 @@ def test_a_model_without_markers_draws_risks_and_refuses_the_rest(ax):
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
     [
-        ("subject", {"id": "2", "landmark": 1, "horizon": 2}, "No subject has the id '2'"),
+        ("subject", {"id": "P2", "landmark": 1, "horizon": 2}, "No subject has the id 'P2'"),
         ("subject", {"id": 2, "landmark": 3, "horizon": 2}, "before the horizon"),
         ("marker_residuals", {"marker": "z"}, "not a marker"),
         ("martingale_residuals", {"against": "z"}, "one of: entry"),

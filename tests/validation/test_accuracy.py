@@ -307,7 +307,7 @@ def test_a_fold_that_cannot_be_fitted_is_refused():
         {"landmark": [5, 9], "horizon": 8},
         {"landmark": 5, "horizon": 8, "after": 1},
         {"landmark": 5, "after": 0},
-        {"landmark": "entry", "after": 1},
+        {"landmark": "review", "after": 1},
         {"landmark": 5, "after": 1, "level": 1},
         {"landmark": 5, "after": 1, "entry_groups": 0},
     ],
