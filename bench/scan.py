@@ -9,6 +9,7 @@ python bench/scan.py direct [cohorts] [subjects]
 import sys
 import tempfile
 import tracemalloc
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -175,24 +176,25 @@ def _age_scale_cohort(n, seed, effects, cohort_effect):
     return visits.assign(y=visits.y + cohort_effect * late), subjects, names
 
 
-def direct(cohorts=40, n=30_000):
+def direct(cohorts=50, n=30_000):
     """The marker's standard deviation at 70 is 17, so 5 an allele is 0.3 of it."""
-    kinds = {
-        "The marker's level, by 0.3 SD": [{"level": 5}] * 10,
-        "Its slope, by 0.3 SD": [{"slope": 0.135}] * 10,
-        "The hazard directly, by 0.1": [{"direct": 0.1}] * 2,
-        "Both the level and the hazard": [{"level": 5, "direct": 0.1}] * 2,
-    }
-    effects = [effect for kind in kinds.values() for effect in kind]
-    labels = [name for name, kind in kinds.items() for _ in kind]
+    indirect = {"Level": [{"level": 5}] * 10, "Slope": [{"slope": 0.135}] * 10}
+    # It has cohorts of its own, since left out it would confound the marker with the hazard.
+    both = {"Level, and the log hazard by 0.1": [{"level": 5, "direct": 0.1}]}
+    scenarios = [
+        ("Right", 0, indirect, ("likelihood", "guarded")),
+        ("Omits a birth-cohort effect", 0.5, indirect, ("likelihood", "guarded")),
+        ("Right", 0, both, ("auto",)),
+    ]
     tables = {}
-    for seed in range(cohorts):
-        for mean, cohort_effect in (("Right", 0), ("Omits a birth-cohort effect", 0.5)):
-            visits, subjects, names = _age_scale_cohort(n, seed, effects, cohort_effect)
-            for estimator in ("likelihood", "guarded"):
-                fit = case("age-scale").model.fit(visits, subjects, estimator=estimator, threads=1)
-                table = fit.score_test(subjects[["id", *names]], cause=1)
-                tables[mean, estimator, seed] = table.set_axis(labels)
+    for seed, (mean, cohort_effect, kinds, estimators) in product(range(cohorts), scenarios):
+        effects = [effect for kind in kinds.values() for effect in kind]
+        labels = [name for name, kind in kinds.items() for _ in kind]
+        visits, subjects, names = _age_scale_cohort(n, seed, effects, cohort_effect)
+        for estimator in estimators:
+            fit = case("age-scale").model.fit(visits, subjects, estimator=estimator, threads=1)
+            table = fit.score_test(subjects[["id", *names]], cause=1)
+            tables[mean, estimator, seed] = table.set_axis(labels)
     every = pd.concat(tables)
     heading("The marker's mean", "Null fit", "Variants move", "Tests", "Rejected at 0.05",
             "Mean z", "SD of z", "Mean effect")  # fmt: skip
