@@ -59,7 +59,8 @@ class JointModel(Specification):
         markers: A formula such as `"log(bili) ~ year + (1 + year | id)"`, a list of them,
             `{name: formula}`, or None. By default a marker is named after its response column.
         event: `"Surv(entry, exit, status) ~ ..."`, `"Surv(exit, status) ~ ..."`, or
-            `{cause: formula}`. Terms may include `value(y)`, `value(y, lag=)`, `slope(y)`,
+            `{cause: formula}`. Keys such as `"healthy -> ill"` make a multistate model.
+            Terms may include `value(y)`, `value(y, lag=)`, `slope(y)`,
             `area(y)`, `area(y, half_life=)`, `random(y)`, `strata(g)` and a frailty `(1 | id)`.
         time: The visit-time column, on the clock of entry and exit.
         baseline: `"spline"`, `"weibull"`, `"gompertz"`, `"exponential"` or `"piecewise"`, or
@@ -79,6 +80,14 @@ class JointModel(Specification):
             `{"points": [...], "probabilities": [...]}` with either left out to be estimated.
         censored: The status that means censoring. The default is 0.
         id: The subject id column, where no bar term names it. The default is `"id"`.
+        recurrent: `{name: formula}` for events that can happen many times. With a frailty in one,
+            `random(name)` shares it with another hazard.
+        informative_visits: A formula for the rate of visits after entry, where that may depend on
+            the markers. It makes a recurrent process named `"visits"`.
+        clock: `{process: "reset"}` for a baseline that reads the time since the last transition
+            or recurrence.
+        interval_censored: `{transition or cause: column}`. The column holds the last time at which
+            it was known not to have happened.
     """
 
     def replace(self, **changes: Any) -> Self:
@@ -94,6 +103,7 @@ class JointModel(Specification):
         visits: Any,
         subjects: Any = None,
         *,
+        events: Any = None,
         estimator: str = "auto",
         threads: int | None = None,
         backend: str = "native",
@@ -118,6 +128,9 @@ class JointModel(Specification):
                 it also holds their columns. None for a model with no markers. Dask tables are
                 fitted on the current client's workers, and the fit then holds no data.
             subjects: One row a subject, or (start, stop] rows where covariates change.
+            events: Recurrences or changes of state that the subjects' statuses do not give. A
+                table with the id and `time` columns; or, by recurrent process or state entered,
+                such a table or the names of the subjects' columns of dates.
             estimator: `"likelihood"` for the maximum, `"guarded"` for estimates whose hazards are
                 learnt from time at risk alone, or `"auto"` for the maximum unless the entry check
                 fails.
@@ -130,7 +143,8 @@ class JointModel(Specification):
                 the default with weights or clusters. Guarded estimates always have a sandwich.
             drop: What to leave out, and count, in place of refusing it: any of
                 `"missing_covariates"`, `"missing_times"`, `"exit_not_after_entry"`,
-                `"entry_before_origin"`, `"visits_after_exit"` and `"unknown_ids"`.
+                `"entry_before_origin"`, `"visits_after_exit"`, `"unknown_ids"` and
+                `"events_outside_follow_up"`.
             allow_early_visits: Accept a cohort in which every visit precedes entry.
             fixed: Parameters to hold at given values.
             start: A fit, or parameters, to start from. Those that this model lacks are ignored.
@@ -161,7 +175,7 @@ class JointModel(Specification):
             if is_partitioned(visits, subjects):
                 cohort, shards = None, shards_of_partitions(self, visits, subjects, reading)
             else:
-                cohort = assemble(self, visits, subjects, reading)
+                cohort = assemble(self, visits, subjects, reading, events)
                 shards = split(cohort)
             layout, census = self._compile(shards, reading)
             found = estimate(layout, shards, census, options)
@@ -176,6 +190,7 @@ class JointModel(Specification):
         visits: Any,
         subjects: Any = None,
         *,
+        events: Any = None,
         threads: int | None = None,
         backend: str = "native",
         tolerance: float = 1e-5,
@@ -186,7 +201,7 @@ class JointModel(Specification):
         """The log-likelihood on these data, for any optimiser or sampler. Arguments are `fit`'s."""
         reading = DataOptions(weights, None, drop, allow_early_visits)
         with using_threads(threads):
-            cohort = assemble(self, visits, subjects, reading)
+            cohort = assemble(self, visits, subjects, reading, events)
             shards = split(cohort)
             layout, _ = self._compile(shards, reading)
             return Likelihood(

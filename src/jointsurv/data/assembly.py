@@ -8,6 +8,8 @@ import numpy as np
 from jointsurv.data import comparisons
 from jointsurv.data.cohort import Cohort, Rows
 from jointsurv.data.columns import CheckedColumns
+from jointsurv.data.events import Events, date_columns
+from jointsurv.data.history_rules import HistoryReader, Periods
 from jointsurv.data.options import DataOptions
 from jointsurv.data.subjects import Subjects
 from jointsurv.data.tables import UserTable, unknown_column
@@ -18,7 +20,7 @@ from jointsurv.spec.model import Specification
 __all__ = ["DataOptions", "assemble", "assemble_histories"]
 
 
-def _cohort(subjects: Subjects, visits: CheckedColumns | None) -> Cohort:
+def _cohort(subjects: Subjects, visits: CheckedColumns | None, events: Events) -> Cohort:
     spec = subjects.spec
     count = len(subjects)
     tables = [columns.table for columns in (subjects.columns, visits) if columns]
@@ -27,9 +29,14 @@ def _cohort(subjects: Subjects, visits: CheckedColumns | None) -> Cohort:
             raise unknown_column(name, *tables)
     start, stop = subjects.read_times()
     cause, causes = subjects.read_status()
-    offsets, rows = subjects.read_periods(start, stop, cause)
+    offsets, rows = subjects.read_periods(start, stop, cause, causes)
     first, last = rows[offsets[:-1]], rows[offsets[1:] - 1]
     shift = start[first] if spec.entry.restarts else np.zeros(count)
+    histories = None
+    if subjects.outcomes and spec.histories:
+        histories = HistoryReader(
+            subjects, Periods(offsets, rows, start, stop, cause, causes), events
+        )
     covariates, changing = subjects.read_covariates(offsets, rows)
     from_visits = [name for name in spec.covariates if name not in covariates | changing]
     weights = subjects.read_weights()
@@ -60,34 +67,46 @@ def _cohort(subjects: Subjects, visits: CheckedColumns | None) -> Cohort:
         weights=weights,
         clusters=clusters,
     )
+    if histories:
+        history = histories.read(replace(measured, time=measured.time + shift[measured.subject]))
+        cohort = replace(cohort, causes=histories.causes).with_history(history.shifted(shift))
     if not subjects.keep.all():
         cohort = cohort.of(np.flatnonzero(subjects.keep))
     return replace(cohort, position=np.arange(len(cohort)), dropped=+subjects.dropped)
 
 
 def _assemble(
-    spec: Specification, visits: Any, subjects: Any, options: DataOptions, outcomes: bool
+    spec: Specification,
+    visits: Any,
+    subjects: Any,
+    options: DataOptions,
+    events: Events,
+    outcomes: bool,
 ) -> Cohort:
     def columns(table: Any, name: str, noun: str) -> CheckedColumns | None:
-        wanted = [*spec.columns, options.weights, options.cluster]
+        wanted = [*spec.columns, options.weights, options.cluster, *date_columns(spec, events)]
         return None if table is None else CheckedColumns(UserTable(table, name, wanted), spec, noun)
 
     of_visits = columns(visits, "visits", "visit")
     of_subjects = columns(subjects, "subjects", "subject") or of_visits
     if of_subjects is None:
         raise DataError("Pass a table of visits, one of subjects, or both.")
-    cohort = _cohort(Subjects(of_subjects, options, subjects is None, outcomes), of_visits)
+    cohort = _cohort(Subjects(of_subjects, options, subjects is None, outcomes), of_visits, events)
     tables = [of_subjects] if subjects is None or of_visits is None else [of_subjects, of_visits]
     return replace(cohort, unmatched=comparisons.unmatched(spec, tables)) if outcomes else cohort
 
 
 def assemble(
-    spec: Specification, visits: Any, subjects: Any, options: DataOptions | None = None
+    spec: Specification,
+    visits: Any,
+    subjects: Any,
+    options: DataOptions | None = None,
+    events: Events = None,
 ) -> Cohort:
     """A cohort with its outcomes. Without `subjects`, `visits` is one long table."""
-    return _assemble(spec, visits, subjects, options or DataOptions(), outcomes=True)
+    return _assemble(spec, visits, subjects, options or DataOptions(), events, outcomes=True)
 
 
 def assemble_histories(spec: Specification, visits: Any, subjects: Any) -> Cohort:
     """Subjects to predict for. No exit or status is read."""
-    return _assemble(spec, visits, subjects, DataOptions(), outcomes=False)
+    return _assemble(spec, visits, subjects, DataOptions(), None, outcomes=False)

@@ -47,6 +47,17 @@ class Census:
         return Census(*(add(getattr(self, f.name), getattr(other, f.name)) for f in fields(self)))
 
 
+def _events(cohort: Cohort) -> tuple[dict[str, int], int]:
+    """By process, and the number of subjects who had no event but recurrent ones."""
+    history = cohort.history
+    endings = cohort.cause if history is None else history.stays.ending
+    counts = np.bincount(endings[endings != CENSORED], minlength=len(cohort.causes))
+    events = dict(zip(cohort.causes, counts.tolist(), strict=True))
+    if history is not None:
+        events |= {name: len(times.time) for name, times in history.recurrences.items()}
+    return events, int(np.sum(cohort.cause == CENSORED))
+
+
 def _count(cohort: Cohort) -> Census:
     visits = cohort.visits
     subject = visits.subject
@@ -64,18 +75,20 @@ def _count(cohort: Cohort) -> Census:
         for name in rows.covariates
         if (count := int(rows.changes_in(name).sum()))
     }
-    events = np.bincount(cohort.cause - CENSORED, minlength=len(cohort.causes) + 1).tolist()
+    events, censored = _events(cohort)
     sums = {f"marker {name}": np.abs(y[seen[name]]).sum() for name, y in visits.measured.items()}
     sums |= {"entry": np.sum(weights * cohort.entry), "exit": np.sum(weights * cohort.exit)}
+    if cohort.history is not None:
+        sums["exit"] += cohort.history.checksum(weights)
     return Census(
         subjects=len(cohort),
         weight=float(weights.sum()),
         delayed=int(np.sum(cohort.entry + cohort.shift > cohort.origin)),
-        censored=events[0],
+        censored=censored,
         without_visits=int(np.sum(np.bincount(subject[used], minlength=len(cohort)) == 0)),
         visits=int(used.sum()),
         visits_before_entry=int(np.sum(used & (visits.time < cohort.entry[subject]))),
-        events=dict(zip(cohort.causes, events[1:], strict=True)),
+        events=events,
         values={name: int(mask.sum()) for name, mask in seen.items()},
         missing_values={name: int(np.sum(~mask)) for name, mask in seen.items()},
         beyond_limits=dict(beyond),
@@ -92,9 +105,9 @@ def _first_ids(cohort: Cohort) -> str:
 
 def _check_status(spec: Specification, census: Census, ids: str) -> None:
     status = shown(spec.outcome.status)
-    causes = sorted(census.events)
+    causes = sorted(census.events.keys() - spec.histories.recurrent.keys())
     limits.require(len(causes), limits.CAUSES, f"causes in '{status}'", DataError)
-    if census.censored:
+    if census.censored or spec.histories.transitions:
         return
     held = f"'{status}' holds only {listing(causes)} for all {counted(census.subjects, 'subject')}"
     if spec.censored is None and {"1", "2"} <= set(causes):

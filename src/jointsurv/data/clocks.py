@@ -82,7 +82,7 @@ def refuse_early_clock(cohort: Cohort, spec: Specification) -> None:
     last = _last_visits(subject, time, len(cohort))
     seen = np.isfinite(last)
     last = last[seen]
-    entry, exit = ((times + cohort.shift)[seen] for times in (cohort.entry, cohort.exit))
+    entry, exit = ((times + cohort.shift)[seen] for times in (cohort.entry, cohort.end))
     for (longer, shorter), ratio in _RATIOS.items():
         if _stop_at(last, exit / ratio, exit):
             raise DataError(_in_two_units(spec, longer, shorter, IF_THEY_ARE))
@@ -100,7 +100,7 @@ def refuse_early_clock(cohort: Cohort, spec: Specification) -> None:
 def observed_span(cohort: Cohort) -> tuple[float, float]:
     """The first time and the last that the data show, leaving out entries at the origin."""
     shown_times = (cohort.entry[cohort.entry > cohort.origin], cohort.visits.time, cohort.exit)
-    return min(times.min(initial=np.inf) for times in shown_times), cohort.exit.max()
+    return min(times.min(initial=np.inf) for times in shown_times), cohort.end.max()
 
 
 def refuse_calendar_years(spec: Specification, first: float, last: float) -> None:

@@ -10,10 +10,11 @@ import pandas as pd
 
 from jointsurv.arrays import Floats, Ints, Mask, offsets_of, owners
 from jointsurv.data import _marshal, rounding
+from jointsurv.data.history import CENSORED, History
 from jointsurv.data.tables import Values, comparable
 from jointsurv.errors import DataError
 
-CENSORED = -1
+__all__ = ["CENSORED", "Cohort", "Rows", "changes", "require_subjects", "take"]
 
 
 def take(columns: Mapping[str, Values], rows: Ints | Mask) -> dict[str, Values]:
@@ -73,7 +74,7 @@ class Cohort:
     origin: float
     shift: Floats  # Add this to a time to get the user's. It is zero unless clocks are reset.
     entry: Floats
-    exit: Floats
+    exit: Floats  # At the first event, or at censoring.
     cause: Ints  # A place in `causes`, or CENSORED.
     causes: tuple[str, ...]
     covariates: dict[str, Values]  # Those that no subject's rows disagree on.
@@ -82,6 +83,7 @@ class Cohort:
     levels: dict[str, list[Any]]  # The labels of markers whose values are codes for them.
     weights: Floats | None = None
     clusters: "pd.Index[Any] | None" = None
+    history: History | None = None  # Without one, only the first event is known.
     # What was left out on the way here, by a phrase for the summary.
     dropped: Counter[str] = field(default_factory=Counter)
     # Columns and values that formulas compare, where its tables never have that value.
@@ -93,7 +95,11 @@ class Cohort:
     @property
     def end(self) -> Floats:
         """When each subject's follow-up ends."""
-        return self.exit
+        return self.exit if self.history is None else self.history.end
+
+    def with_history(self, history: History) -> "Cohort":
+        exit, cause = history.first_stays
+        return replace(self, exit=exit, cause=cause, history=history)
 
     @property
     def case_weights(self) -> Floats:
@@ -125,6 +131,7 @@ class Cohort:
             periods=self.periods.of(subjects),
             weights=None if self.weights is None else self.weights[subjects],
             clusters=None if self.clusters is None else self.clusters[subjects],
+            history=None if self.history is None else self.history.of(subjects),
             dropped=Counter(),
         )
 
@@ -149,9 +156,11 @@ class Cohort:
             first = np.diff(subject, prepend=-1) > 0
             return replace(rows, time=time, measured=measured).where(early | first)
 
+        entry = self.near(self.entry, landmark)
         return replace(
             self,
-            entry=self.near(self.entry, landmark),
+            entry=entry,
+            history=None if self.history is None else self.history.until(entry, landmark),
             exit=landmark,
             cause=np.full(len(self), CENSORED),
             visits=known(self.visits),

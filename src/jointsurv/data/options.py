@@ -12,6 +12,7 @@ DROPS = (
     "entry_before_origin",
     "visits_after_exit",
     "unknown_ids",
+    "events_outside_follow_up",
 )
 
 

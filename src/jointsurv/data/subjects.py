@@ -135,7 +135,9 @@ class Subjects:
         places = [causes.index(name) if name in causes else CENSORED for name in labels]
         return np.array([*places, CENSORED])[codes], causes
 
-    def read_periods(self, start: Floats, stop: Floats, cause: Ints) -> tuple[Ints, Ints]:
+    def read_periods(
+        self, start: Floats, stop: Floats, cause: Ints, labels: tuple[str, ...]
+    ) -> tuple[Ints, Ints]:
         """The offsets and rows of each subject's (start, stop] rows, in order."""
         most = np.bincount(self.row_subject).max()
         limits.require(most, limits.ROWS_A_SUBJECT, "rows for one subject", DataError)
@@ -161,10 +163,17 @@ class Subjects:
             outcome = ", ".join(f"'{shown(text)}'" for text in self.spec.outcome.expressions)
             repeated = f"The outcome ({outcome}) differs between rows"
             remedy = "In one long table, each row repeats its subject's outcome."
+        histories = self.spec.histories
+        goes_on = np.array(
+            [bool(histories.states) or name in histories.recurrent for name in labels]
+        )
         for bad, problem in (
             (overlap, repeated),
             (gap, "There is a gap between (start, stop] rows"),
-            (cause[before] != CENSORED, "An event is followed by further rows"),
+            (
+                ~np.append(goes_on, True).astype(bool)[cause[before]],
+                "An event is followed by further rows",
+            ),
         ):
             if np.any(bad & follows):
                 raise refusal(problem, self.ids[np.unique(subject[bad & follows])], remedy=remedy)

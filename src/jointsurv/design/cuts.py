@@ -8,6 +8,7 @@ import numpy as np
 from jointsurv.arrays import Floats, Ints, offsets_of, owners
 from jointsurv.data import _marshal
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.spells import Spells
 from jointsurv.data.tables import comparable
 from jointsurv.design.points import Points
 from jointsurv.spec import expressions, limits
@@ -133,3 +134,18 @@ class _Search:
 def cuts_of(cohort: Cohort, texts: Iterable[str], upper: Floats) -> Cuts:
     """The cuts of some expressions, up to each subject's time since the origin."""
     return _Search(cohort, upper).cuts(list(texts))
+
+
+def smooth_panels(
+    cohort: Cohort, spells: Spells, of_formulas: Cuts, of_baselines: Cuts
+) -> tuple[Ints, Floats, Floats]:
+    """The spells cut up: each panel's spell, and its ends on the baselines' clock."""
+    lower, upper = spells.start - cohort.origin, spells.stop - cohort.origin
+    cuts = of_formulas + of_baselines if spells.zero is None else of_formulas
+    offsets, starts, stops = cuts.panels(len(cohort), spells.subject, lower, upper)
+    spell = owners(offsets)
+    if spells.zero is None:
+        return spell, starts, stops
+    zero = spells.zero[spell] - cohort.origin
+    offsets, starts, stops = of_baselines.panels(1, 0 * spell, starts - zero, stops - zero)
+    return spell[owners(offsets)], starts, stops

@@ -40,7 +40,7 @@ def _sites(cohort: Cohort, marker: str | None, expression: str, every_step: bool
     if marker is not None:
         return Points.of_visits(cohort, marker)
     everyone = np.arange(len(cohort))
-    upper = cohort.exit - cohort.origin
+    upper = cohort.end - cohort.origin
     columns = map(expressions.column, expressions.variables(expression))
     cuts = cuts_of(cohort, [expression] if every_step else columns, upper)
     offsets, starts, stops = cuts.panels(len(cohort), everyone, 0 * upper, upper)

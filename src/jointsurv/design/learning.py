@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from jointsurv.arrays import Floats
-from jointsurv.data.cohort import CENSORED, Cohort
+from jointsurv.data.cohort import Cohort
 from jointsurv.data.sample import ShardedSample
 from jointsurv.data.shards import Shards
 from jointsurv.design.encoding import Column, Columns, Encoding, MarkerEncoding, ProcessEncoding
 from jointsurv.design.factors import Learnt, expand, interact, learn_factor, merge_levels
 from jointsurv.design.points import Points
+from jointsurv.design.processes import Exposure, exposure_of
 from jointsurv.errors import DataError, ModelError
 from jointsurv.spec import limits, misuse
 from jointsurv.spec.baselines import BASELINES, Events
@@ -29,30 +30,40 @@ def _marker_levels(cohort: Cohort, marker: str) -> tuple[list[Any], list[Any] | 
 
 
 def _span(cohort: Cohort) -> tuple[float, float]:
-    return cohort.entry.min() - cohort.origin, cohort.exit.max() - cohort.origin
+    return cohort.entry.min() - cohort.origin, cohort.end.max() - cohort.origin
 
 
-def _event_times(cause: str | None, cohort: Cohort) -> tuple[Floats, Floats]:
-    had = cohort.cause != CENSORED if cause is None else cohort.had(cause)
-    return cohort.exit[had] - cohort.origin, cohort.case_weights[had]
+def _longest_spell(cohort: Cohort, exposure: Exposure) -> float:
+    return float(Points.at_stops(cohort, exposure.spells(cohort)).clock.max(initial=0))
 
 
-def _events_by_stratum(cohort: Cohort, cause: str, strata: Sequence[Column]) -> Floats:
-    had = np.flatnonzero(cohort.had(cause))
-    inside = Points.at(cohort, cohort.exit[had], had).matrix(
-        [column.regressors for column in strata]
-    )
-    return np.array([inside.sum(axis=1), (inside * cohort.case_weights[had]).sum(axis=1)])
+def _event_times(
+    exposure: Exposure, labels: Sequence[str], cohort: Cohort
+) -> tuple[Floats, Floats]:
+    """Of some processes, on their baselines' clock, with weights."""
+    events = [Points.at_stops(cohort, exposure.events(cohort, label)) for label in labels]
+    subject = np.concatenate([points.subject for points in events])
+    return np.concatenate([points.clock for points in events]), cohort.case_weights[subject]
+
+
+def _events_by_stratum(
+    cohort: Cohort, exposure: Exposure, label: str, strata: Sequence[Column]
+) -> Floats:
+    points = Points.at_stops(cohort, exposure.events(cohort, label))
+    inside = points.matrix([column.regressors for column in strata])
+    return np.array([inside.sum(axis=1), inside @ cohort.case_weights[points.subject]])
 
 
 class _Learner:
-    def __init__(self, spec: Specification, shards: Shards[Cohort]) -> None:
-        self.spec, self.shards = spec, shards
+    def __init__(self, spec: Specification, shards: Shards[Cohort], labels: Sequence[str]) -> None:
+        self.spec = spec
+        self.shards = shards
+        self.exposures = {label: exposure_of(spec, label) for label in labels}
         self.random_columns: dict[str, tuple[Column, ...]] = {}
         self.learnt: dict[tuple[str | None, Factor], Learnt] = {}
         firsts, lasts = zip(*shards.map(_span), strict=True)
         self.span = float(min(firsts)), float(max(lasts))
-        self.all_events = ShardedSample(shards, partial(_event_times, None))
+        self.pooled: dict[Exposure, ShardedSample] = {}
 
     def factor(self, marker: str | None, factor: Factor) -> Learnt:
         if factor.link is None:
@@ -93,26 +104,37 @@ class _Learner:
         found, declared = zip(*self.shards.map(_marker_levels, marker.name), strict=True)
         return MarkerEncoding(columns, merge_levels(found, declared[0]))
 
-    def _evenly(self, probabilities: Floats) -> Floats:
-        return np.interp(probabilities, [0, 1], self.span)
+    def _events(self, label: str, strata: Sequence[Column]) -> Events:
+        exposure, span = self.exposures[label], self.span
+        if exposure.resets and not exposure.selects:
+            span = 0.0, max(self.shards.map(_longest_spell, exposure))
+        raw, weighted = np.sum(self.shards.map(_events_by_stratum, exposure, label, strata), axis=0)
+        # Weights that stand for repeated subjects count; those of a sample cannot make a few
+        # events into many.
+        count = float(np.clip(weighted, raw, 4 * raw).min())
+        if not raw.any():
+            evenly: Any = partial(np.interp, xp=[0, 1], fp=span)
+            return Events(count, evenly, evenly, span)
+        if exposure not in self.pooled:
+            alike = [other for other, each in self.exposures.items() if each == exposure]
+            self.pooled[exposure] = ShardedSample(
+                self.shards, partial(_event_times, exposure, alike)
+            )
+        own = ShardedSample(self.shards, partial(_event_times, exposure, [label]))
+        return Events(count, own.observed_quantiles, self.pooled[exposure].observed_quantiles, span)
 
-    def cause(self, label: str) -> ProcessEncoding:
+    def frailty(self, label: str) -> None:
+        """Learn a hazard's random effects, which other hazards may share."""
+        terms = self.spec.hazard_of(label).random
+        learnt = {factor: self.factor(None, factor) for term in terms for factor in term}
+        self.random_columns[label] = tuple(expand(terms, learnt))
+
+    def process(self, label: str) -> ProcessEncoding:
         right = self.spec.hazard_of(label)
-        levels = [learn_factor(self.shards, None, f).full for f in right.strata]
-        strata = interact(levels)
+        strata = interact([learn_factor(self.shards, None, f).full for f in right.strata])
         kind, knots = self.spec.baseline_of(label)
         if BASELINES[kind].takes_knots:
-            raw, weighted = np.sum(self.shards.map(_events_by_stratum, label, strata), axis=0)
-            # Weights that stand for repeated subjects count; those of a sample cannot make a few
-            # events into many.
-            count = float(np.clip(weighted, raw, 4 * raw).min())
-            own = ShardedSample(self.shards, partial(_event_times, label))
-            events = Events(
-                count, own.observed_quantiles, self.all_events.observed_quantiles, self.span
-            )
-            if not raw.any():
-                events = replace(events, quantiles=self._evenly, pooled_quantiles=self._evenly)
-            knots = BASELINES[kind].placed(knots, events).knots
+            knots = BASELINES[kind].placed(knots, self._events(label, strata)).knots
         columns = self.columns(None, right, own_intercept=False)
         return ProcessEncoding(label, columns, tuple(strata), knots or ())
 
@@ -123,10 +145,17 @@ def _in_order(label: str) -> tuple[bool, int, str]:
 
 def learn(spec: Specification, shards: Shards[Cohort], causes: Sequence[str]) -> Encoding:
     """`causes` are those in the data; the model may name more."""
-    labels = sorted({*causes, *spec.named_causes} or {"1"}, key=_in_order)
+    histories = spec.histories
+    named = {*causes, *spec.named_causes} - histories.recurrent.keys()
+    labels = [
+        *(histories.transitions or sorted(named or {"1"}, key=_in_order)),
+        *histories.recurrent,
+    ]
     for label in {*labels} & {"random", *(marker.name for marker in spec.parsed_markers)}:
         raise ModelError(f"'{label}' names a cause, so it cannot also name other parameters.")
     misuse.check(spec, labels)
-    learner = _Learner(spec, shards)
+    learner = _Learner(spec, shards, labels)
     markers = tuple(map(learner.marker, spec.parsed_markers))
-    return Encoding(markers, tuple(map(learner.cause, labels)), *learner.span)
+    for label in labels:
+        learner.frailty(label)
+    return Encoding(markers, tuple(map(learner.process, labels)), *learner.span)

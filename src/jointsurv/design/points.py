@@ -28,7 +28,10 @@ Pieces = tuple[Piece, ...]
 
 
 class Points:
-    """`elapsed` is kept beside `time`, as adding the origin would round a tiny one away."""
+    """`elapsed` is kept beside `time`, as adding the origin would round a tiny one away.
+
+    `clock` is what baselines read: `elapsed`, unless their clock resets.
+    """
 
     def __init__(
         self,
@@ -37,11 +40,13 @@ class Points:
         elapsed: Numbers,
         time: Numbers | None = None,
         visits: Ints | None = None,
+        clock: Floats | None = None,
     ) -> None:
         self.cohort, self.subject, self.elapsed, self.visits = cohort, subject, elapsed, visits
         self.time = (
             time if time is not None else elapsed + cohort.origin if cohort.origin else elapsed
         )
+        self.clock = elapsed if clock is None else clock
         self._known: dict[Hashable, Any] = {}
 
     @classmethod
@@ -52,7 +57,14 @@ class Points:
 
     @classmethod
     def at_stops(cls, cohort: Cohort, spells: Spells) -> Self:
-        return cls.at(cohort, spells.stop, spells.subject)
+        clock = None if spells.zero is None else spells.stop - spells.zero
+        return cls(cohort, spells.subject, spells.stop - cohort.origin, spells.stop, clock=clock)
+
+    @classmethod
+    def within(cls, cohort: Cohort, spells: Spells, spell: Ints, clock: Floats) -> Self:
+        """In some of the spells, at times on the baselines' clock."""
+        elapsed = clock if spells.zero is None else clock + (spells.zero - cohort.origin)[spell]
+        return cls(cohort, spells.subject[spell], elapsed, clock=clock)
 
     @classmethod
     def of_visits(cls, cohort: Cohort, marker: str) -> Self:
@@ -68,7 +80,8 @@ class Points:
 
     def of(self, rows: Ints) -> "Points":
         visits = None if self.visits is None else self.visits[rows]
-        return Points(self.cohort, self.subject[rows], self.elapsed[rows], self.time[rows], visits)
+        times = self.elapsed[rows], self.time[rows]
+        return Points(self.cohort, self.subject[rows], *times, visits, self.clock[rows])
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._known:

@@ -80,17 +80,24 @@ def expressions_in(predictors: Iterable[Predictor]) -> list[str]:
     return [regressor.expression for regressor in regressors if isinstance(regressor, Regressor)]
 
 
-def find_cuts(predictors: Iterable[Predictor], cohort: Cohort, upper: Floats) -> Cuts:
-    """Where any of the predictors is not smooth, up to each subject's time since the origin."""
-    knots: set[float] = set()
+def baseline_cuts(predictors: Iterable[Predictor]) -> Cuts:
+    """Where their baselines are not smooth, on the baselines' own clock."""
+    baselines = {p.baseline for p in _pieces(predictors) if isinstance(p, BaselineFunction)}
+    return Cuts.at({knot for baseline in baselines for knot in baseline.cuts})
+
+
+def formula_cuts(predictors: Iterable[Predictor], cohort: Cohort, upper: Floats) -> Cuts:
+    """Where the rest of them is not, up to each subject's time since the origin."""
     by_delay: dict[float, list[str]] = {}
     for piece in _pieces(predictors):
-        if isinstance(piece, BaselineFunction):
-            knots.update(piece.baseline.cuts)
-        else:
-            delay = piece.association.delay if isinstance(piece, Applied) else 0.0
-            by_delay.setdefault(delay, []).extend(expressions_in([(Term((piece,)),)]))
-    cuts = Cuts.at(knots)
+        delay = piece.association.delay if isinstance(piece, Applied) else 0.0
+        by_delay.setdefault(delay, []).extend(expressions_in([(Term((piece,)),)]))
+    cuts = Cuts.at([])
     for delay, texts in by_delay.items():
         cuts += cuts_of(cohort, texts, upper).delayed(delay)
     return cuts
+
+
+def find_cuts(predictors: Sequence[Predictor], cohort: Cohort, upper: Floats) -> Cuts:
+    """Both, for hazards on the common clock."""
+    return baseline_cuts(predictors) + formula_cuts(predictors, cohort, upper)

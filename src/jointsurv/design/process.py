@@ -41,7 +41,9 @@ class Process:
     ) -> "Process":
         """Adds its parameters. `sources` has markers' trajectories and processes' frailties."""
         label, columns, strata = encoding.label, encoding.columns, encoding.strata
-        baseline = BASELINES[spec.baseline_of(label)[0]](encoding.knots, first_entry)
+        exposure = exposure_of(spec, label)
+        unobserved = first_entry if exposure.selects else 0.0
+        baseline = BASELINES[spec.baseline_of(label)[0]](encoding.knots, unobserved)
         count = len(baseline.names) - baseline.has_intercept
         functions: list[Pieces] = [()] * baseline.has_intercept
         functions += [(BaselineFunction(baseline, j),) for j in range(count)]
@@ -60,7 +62,7 @@ class Process:
         first = where.stop - len(columns.fixed)
         return cls(
             label,
-            exposure_of(spec, label),
+            exposure,
             baseline,
             strata,
             where,

@@ -75,7 +75,7 @@ class BaselineFunction:
     column: int
 
     def evaluate(self, points: Points) -> Floats:
-        functions = points.remember(self.baseline, lambda: self.baseline.functions(points.elapsed))
+        functions = points.remember(self.baseline, lambda: self.baseline.functions(points.clock))
         return functions[self.column]
 
     def split(self, cohort: Cohort) -> tuple[Pieces, Pieces]:

@@ -1,6 +1,6 @@
 """Quadrature over time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -9,7 +9,7 @@ from jointsurv.arrays import Floats, Ints, offsets_of, owners
 from jointsurv.data import _marshal
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.spells import Spells
-from jointsurv.design.cuts import Cuts
+from jointsurv.design.cuts import Cuts, smooth_panels
 from jointsurv.design.points import Points
 
 ORDERS = (3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 24, 30, 38, 48, 64, 96, 128)
@@ -72,18 +72,21 @@ class TimeRule:
         """Nodes on ranges of time since the origin: by default, one range for each subject."""
         subject = np.arange(len(cohort)) if subject is None else subject
         panels, starts, stops = cuts.panels(len(cohort), subject, lower, upper)
-        fewest = max(2, self.order // 4)
-        nodes, weights = _tables(fewest, self.order)
-        rows, elapsed, weights = _marshal.fill_panels(
-            starts, stops, nodes, weights, self.power, self.span, fewest
-        )
+        rows, elapsed, weights = self.filled(starts, stops)
         offsets = rows[panels]
         return Nodes(
             offsets, Points(cohort, np.repeat(subject, np.diff(offsets)), elapsed), weights
         )
 
-    def over(self, cohort: Cohort, cuts: Cuts, spells: Spells) -> Nodes:
+    def filled(self, starts: Floats, stops: Floats) -> tuple[Ints, Floats, Floats]:
+        """Each smooth panel's nodes: their offsets, times and weights."""
+        fewest = max(2, self.order // 4)
+        nodes, weights = _tables(fewest, self.order)
+        return _marshal.fill_panels(starts, stops, nodes, weights, self.power, self.span, fewest)
+
+    def over(self, cohort: Cohort, spells: Spells, of_formulas: Cuts, of_baselines: Cuts) -> Nodes:
         """Nodes on the spells, with all of a subject's as one range."""
-        lower, upper = spells.start - cohort.origin, spells.stop - cohort.origin
-        nodes = self.nodes(cohort, cuts, lower, upper, spells.subject)
-        return replace(nodes, offsets=nodes.offsets[offsets_of(spells.subject, len(cohort))])
+        spell, starts, stops = smooth_panels(cohort, spells, of_formulas, of_baselines)
+        rows, clock, weights = self.filled(starts, stops)
+        points = Points.within(cohort, spells, np.repeat(spell, np.diff(rows)), clock)
+        return Nodes(rows[offsets_of(spells.subject[spell], len(cohort))], points, weights)

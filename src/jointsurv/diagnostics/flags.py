@@ -26,14 +26,14 @@ _STANDARD_ERRORS = 3
 
 
 def _sparse_causes(estimate: Estimate) -> Iterator[Flag]:
-    for cause in estimate.layout.causes:
+    for cause in estimate.layout.processes:
         places = range(cause.coefficients.start, cause.coefficients.stop)
         free = len(set(places) - estimate.held.keys())
         events = estimate.census.events.get(cause.label, 0)
         if events < _EVENTS_A_PARAMETER * free:
             yield Flag(
                 "sparse cause",
-                f"The cause '{cause.label}' has {counted(events, 'event')} for "
+                f"The {cause.exposure.noun} '{cause.label}' has {counted(events, 'event')} for "
                 f"{counted(free, 'parameter')}, so its estimates may be unstable and its intervals "
                 "inexact. Give it fewer terms or a simpler baseline, or merge it with another.",
             )
@@ -157,23 +157,24 @@ def _late_entry(
 def _event_sums(shard: Cohort, estimate: Estimate) -> Floats:
     """By cause: events, their expected number, and the variance of the difference."""
     weights = shard.case_weights
-    observed = np.column_stack([shard.had(cause.label) for cause in estimate.layout.causes])
-    expected = residuals.expected_events(estimate, shard)
+    observed, expected = np.moveaxis(residuals.events_and_expected(estimate, shard), -1, 0)
     squares = weights if estimate.se == "model" else weights**2
     return np.array([weights @ observed, weights @ expected, squares @ expected])
 
 
 def _unexpected_events(estimate: Estimate, shards: Shards[Cohort]) -> Iterator[Flag]:
     sums = np.sum(shards.map(_event_sums, estimate), axis=0)
-    for cause, (observed, expected, variance) in zip(estimate.layout.causes, sums.T, strict=True):
+    for cause, (observed, expected, variance) in zip(
+        estimate.layout.processes, sums.T, strict=True
+    ):
         # The expected number is itself estimated, from the fitted events.
         variance += expected**2 / max(estimate.census.events.get(cause.label, 0), 1)
         allowed = max(_NOTABLE_EXCESS * expected, _STANDARD_ERRORS * np.sqrt(variance))
         if abs(observed - expected) > allowed:
             yield Flag(
                 "events not as expected",
-                f"The cause '{cause.label}' has {counted(observed, 'event')}, where the fit "
-                f"expects {expected:,.0f} in the time at risk. Its risks are too "
+                f"The {cause.exposure.noun} '{cause.label}' has {counted(observed, 'event')}, where "
+                f"the fit expects {expected:,.0f} in the time at risk. Its risks are too "
                 f"{'low' if observed > expected else 'high'} for these subjects.",
             )
 

@@ -11,6 +11,7 @@ from jointsurv.arrays import Floats, Ints, Mask, batches, group_sums
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.shards import split
 from jointsurv.design.marker import MarkerModel
+from jointsurv.design.unseen import exact_paths
 from jointsurv.diagnostics.risk_sets import nelson_aalen
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.likelihood.integrand import Integrand
@@ -56,13 +57,22 @@ def variances_of_sums(table: pd.DataFrame, centred: Floats, group: Ints) -> Floa
     return group_sums(cells % count, sums**2, count)
 
 
-def expected_events(estimate: Estimate, shard: Cohort) -> Floats:
-    """The posterior mean of each hazard over its time at risk: subjects by processes."""
+def events_and_expected(estimate: Estimate, shard: Cohort) -> Floats:
+    """Subjects by processes by 2: posterior means of the events, and of the hazard while at risk.
+
+    Events are whole numbers unless some may have come unseen.
+    """
     layout, quadrature = estimate.layout, quadrature_of(estimate)
     numerator, _ = Integrand(layout, shard).split_at_entry(quadrature.rule)
     posterior = numerator.posterior(estimate.parameters, quadrature, ["row_means"])
-    found = [posterior.cumulative_hazard(process.label) for process in layout.processes]
-    return require_finite(shard, np.column_stack(found))
+    paths = exact_paths(layout, shard, quadrature.rule)
+    exact = paths.cohort if paths else shard
+    counts = np.column_stack(
+        [np.bincount(p.events(exact).subject, minlength=len(exact)) for p in layout.processes]
+    ).astype(float)
+    events = posterior.mean(lambda _: counts) if paths else counts
+    expected = np.column_stack([posterior.cumulative_hazard(p.label) for p in layout.processes])
+    return require_finite(shard, np.dstack([events, expected]))
 
 
 def martingale(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
@@ -72,9 +82,9 @@ def martingale(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
     """
     processes = estimate.layout.processes
     causes = pd.Index([process.label for process in processes])
-    expected = by_shard(cohort, partial(expected_events, estimate)).ravel()
-    counts = [np.bincount(p.events(cohort).subject, minlength=len(cohort)) for p in processes]
-    event = np.column_stack(counts).ravel()
+    event, expected = by_shard(cohort, partial(events_and_expected, estimate)).reshape(-1, 2).T
+    if not estimate.layout.spec.histories.last_seen:
+        event = event.astype(np.int64)
     subject, cause = np.divmod(np.arange(len(event)), len(causes))
     columns = {"cause": causes[cause], "event": event, "expected": expected}
     return by_subject(estimate, cohort, subject, columns | {"residual": event - expected})
@@ -84,7 +94,7 @@ def _knowing_markers(cohort: Cohort, known: Mask) -> Cohort:
     """The cohort with no events, and with markers at the known visits alone. Covariates stay."""
     measured = {name: np.where(known, y, np.nan) for name, y in cohort.visits.measured.items()}
     visits = replace(cohort.visits, measured=measured)
-    return replace(cohort, visits=visits, cause=np.full(len(cohort), CENSORED))
+    return replace(cohort, visits=visits, cause=np.full(len(cohort), CENSORED), history=None)
 
 
 def cox_snell(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:

@@ -75,11 +75,12 @@ def refuse_empty(
     status = shown(layout.spec.outcome.status)
     if not any(census.events.values()):
         raise DataError(f"There are no events: '{status}' marks every subject as censored.")
-    for cause in layout.causes:
+    for cause in layout.processes:
         if not census.events.get(cause.label) and not set(cause.intercepts) <= set(held):
             occur = listing(name for name, count in census.events.items() if count)
             raise DataError(
-                f"The cause '{cause.label}' has no events. Those in '{status}' are: {occur}."
+                f"The {cause.exposure.noun} '{cause.label}' has no events. Those in '{status}' "
+                f"are: {occur}."
             )
     for marker in layout.markers:
         if not census.values[marker.name]:

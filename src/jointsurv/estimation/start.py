@@ -82,6 +82,7 @@ def _hazard_gram(cohort: Cohort, layout: Layout, process: Process) -> _Gram:
     spells, weights = process.exposure.spells(cohort), cohort.case_weights
     if layout.spec.entry.ignores and process.exposure.selects:
         spells = spells.from_origin(cohort.origin)
+    spells = spells.where(spells.stop > spells.start)
     halves = replace(spells, stop=(spells.start + spells.stop) / 2)
     columns = [term.pieces for term in process.predictor]
     matrix = np.hstack([Points.at_stops(cohort, each).matrix(columns) for each in (spells, halves)])

@@ -12,7 +12,7 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.data.spells import Spells
 from jointsurv.design.cuts import Cuts
 from jointsurv.design.points import Points
-from jointsurv.design.predictor import Separated, find_cuts, separate
+from jointsurv.design.predictor import Separated, baseline_cuts, formula_cuts, separate
 from jointsurv.design.process import Process
 from jointsurv.design.time_rule import Nodes, TimeRule
 from jointsurv.kernel import ONE, Table
@@ -31,15 +31,15 @@ class HazardRows:
         self._functions = list(dict.fromkeys(f for each in self._separated for f in each if f))
 
     @cached_property
-    def _cuts(self) -> Cuts:
-        cohort = self._cohort
-        return find_cuts([p.predictor for p in self.processes], cohort, cohort.end - cohort.origin)
+    def _cuts(self) -> tuple[Cuts, Cuts]:
+        cohort, hazards = self._cohort, [process.predictor for process in self.processes]
+        return formula_cuts(hazards, cohort, cohort.end - cohort.origin), baseline_cuts(hazards)
 
     def table(self, nodes: Nodes) -> Table:
         return Table(nodes.offsets, nodes.weights, nodes.points.matrix(self._functions))
 
     def over(self, rule: TimeRule, spells: Spells) -> Table:
-        return self.table(rule.over(self._cohort, self._cuts, spells))
+        return self.table(rule.over(self._cohort, spells, *self._cuts))
 
     def _at_events(self, process: Process, hazard: Separated) -> Floats:
         """Each function of time, summed over each subject's events."""

@@ -1,6 +1,7 @@
 """A shard's integrands: given all that was seen of each subject, and given only survival."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,12 +12,13 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.data.spells import Spells
 from jointsurv.design.layout import Layout
 from jointsurv.design.time_rule import Nodes, TimeRule
+from jointsurv.design.unseen import ExactPaths, exact_paths
 from jointsurv.kernel import Table
 from jointsurv.likelihood.builder import Plan
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.hazard_rows import HazardRows, Stretch
 from jointsurv.likelihood.marker_rows import MarkerRows
-from jointsurv.likelihood.mixture import Member, Mixture
+from jointsurv.likelihood.mixture import Member, Mixture, Paths
 
 
 class Future(NamedTuple):
@@ -105,7 +107,14 @@ class Integrand:
 
     def given_all(self, rule: TimeRule, future: Future | None = None) -> Mixture:
         """The numerator: markers, events, and survival over all that entry's treatment counts."""
+        if paths := exact_paths(self.layout, self.cohort, rule):
+            assert future is None  # A forecast supposes that no event has come, seen or unseen.
+            return self._summed(Integrand(self.layout, paths.cohort).given_all(rule), paths)
         return self._mixture(self._followed(rule, self.layout.spec.entry.survives), True, future)
+
+    def _summed(self, of_paths: Mixture, paths: ExactPaths) -> Mixture:
+        odds = self.layout.class_odds(self.cohort)
+        return replace(of_paths, odds=odds, paths=Paths(paths.offsets, paths.log_weights))
 
     def given_survival(
         self,
@@ -127,5 +136,9 @@ class Integrand:
         """The numerator and the denominator, with the time before entry as a stretch of its own."""
         cohort, survives = self.cohort, self.layout.spec.entry.survives
         before = self._survived(rule, None if survives else cohort.entry, cohort.entry, True)
-        numerator = self._mixture(self._followed(rule, from_origin=False) | before, True)
+        if paths := exact_paths(self.layout, cohort, rule):
+            of_paths, _ = Integrand(self.layout, paths.cohort).split_at_entry(rule)
+            numerator = self._summed(of_paths, paths)
+        else:
+            numerator = self._mixture(self._followed(rule, from_origin=False) | before, True)
         return numerator, self._mixture(before, False)

@@ -7,6 +7,9 @@
 
     numerator = E f h_status(exit) S(exit)        denominator = E S(entry)
 
+With recurrences or further states, h S is the product over processes of the hazard at each event
+and survival over each spell at risk. With interval censoring, the numerator is a sum over paths.
+
 It shares the model's columns with the kernel and none of its shortcuts. Every measurement is a row,
 every random effect an axis, and a grid grows until the answer stops changing.
 """
@@ -15,21 +18,23 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
 from scipy.special import expit, logsumexp, roots_hermitenorm
 
-from jointsurv.arrays import IMAGINARY_STEP, Floats, Numbers, offsets_of, owners
+from jointsurv.arrays import IMAGINARY_STEP, Floats, Ints, Numbers, offsets_of
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.spells import Spells
+from jointsurv.design.cuts import smooth_panels
 from jointsurv.design.layout import Layout
 from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
-from jointsurv.design.predictor import Predictor, find_cuts
+from jointsurv.design.predictor import Predictor, baseline_cuts, formula_cuts
 from jointsurv.design.process import Process
 from jointsurv.design.time_rule import TimeRule
+from jointsurv.design.unseen import ExactPaths, exact_paths
 from jointsurv.likelihood.backend import Derivative, Derivatives, Evaluation
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.quadrature import Quadrature
@@ -122,12 +127,10 @@ def _tanh_sinh(starts: Floats, stops: Floats) -> tuple[Floats, Floats]:
 
 def _survived(cohort: Cohort, hazard: Predictor, spells: Spells) -> list[_Rows]:
     """Over each smooth panel of the spells."""
-    cuts = find_cuts([hazard], cohort, cohort.end - cohort.origin)
-    lower, upper = spells.start - cohort.origin, spells.stop - cohort.origin
-    offsets, starts, stops = cuts.panels(len(cohort), spells.subject, lower, upper)
-    elapsed, weights = _tanh_sinh(starts, stops)
-    subject = np.repeat(spells.subject[owners(offsets)], elapsed.shape[1])
-    points = Points(cohort, subject, elapsed.ravel())
+    cuts = formula_cuts([hazard], cohort, cohort.end - cohort.origin), baseline_cuts([hazard])
+    spell, starts, stops = smooth_panels(cohort, spells, *cuts)
+    clock, weights = _tanh_sinh(starts, stops)
+    points = Points.within(cohort, spells, np.repeat(spell, clock.shape[1]), clock.ravel())
     return _by_subject(_log_survival, hazard, points, [weights.ravel()])
 
 
@@ -226,25 +229,49 @@ class _Integral:
         return by_parameter[:-1], by_effect
 
 
+def _before_entry(cohort: Cohort, layout: Layout) -> list[list[_Rows]]:
+    origins = np.full(len(cohort), cohort.origin)
+    waited = Spells.event_free(origins, cohort.entry if layout.spec.entry.survives else origins)
+    copy = EntrySplit(layout).before_entry
+    return [_survived(cohort, copy(cause.predictor), waited) for cause in layout.causes]
+
+
+def _whole_history(cohort: Cohort, layout: Layout) -> list[list[_Rows]]:
+    parts = [_measured(cohort, marker) for marker in layout.markers]
+    for process in layout.processes:
+        parts.append(_happened(cohort, process))
+        parts.append(_survived(cohort, process.predictor, process.exposure.spells(cohort)))
+    return parts + _before_entry(cohort, layout)
+
+
+class _Path(NamedTuple):
+    """One history that a subject may have had."""
+
+    log_weight: float
+    rows: list[_Rows]
+
+
+def _paths(parts: list[list[_Rows]], offsets: Ints, log_weights: Floats) -> list[list[_Path]]:
+    """By subject."""
+    paths = [
+        _Path(log_weight, [part[k] for part in parts if len(part[k].columns)])
+        for k, log_weight in enumerate(log_weights)
+    ]
+    return [paths[first:last] for first, last in pairwise(offsets)]
+
+
 class Reference:
     def __init__(self, cohort: Cohort, layout: Layout) -> None:
         limits.require(layout.n_factors, _MOST_FACTORS, "random effects for the reference backend")
         self.cohort = cohort
         self.layout = layout
         self.split = EntrySplit(layout)
-        entry = layout.spec.entry
-        origins = np.full(len(cohort), cohort.origin)
-        waited = Spells.event_free(origins, cohort.entry if entry.survives else origins)
-        earlier = [self.split.before_entry(cause.predictor) for cause in layout.causes]
-        before_entry = [_survived(cohort, hazard, waited) for hazard in earlier]
-        numerator = [_measured(cohort, marker) for marker in layout.markers] + before_entry
-        for process in layout.processes:
-            numerator.append(_happened(cohort, process))
-            numerator.append(_survived(cohort, process.predictor, process.exposure.spells(cohort)))
-        denominator = before_entry if entry.divides else []
+        seen = ExactPaths(cohort, np.arange(len(cohort) + 1), np.zeros(len(cohort)))
+        paths = exact_paths(layout, cohort, TimeRule(30, 6, layout.encoding.last_exit)) or seen
+        denominator = _before_entry(cohort, layout) if layout.spec.entry.divides else []
         self.integrands = [
-            [[part[i] for part in parts if len(part[i].columns)] for i in range(len(cohort))]
-            for parts in (numerator, denominator)
+            _paths(_whole_history(paths.cohort, layout), paths.offsets, paths.log_weights),
+            _paths(denominator, seen.offsets, seen.log_weights),
         ]
 
     def on(self, rule: TimeRule, split: bool = False) -> "Reference":
@@ -253,7 +280,7 @@ class Reference:
     def _expectation(
         self,
         subject: int,
-        rows: Sequence[_Rows],
+        paths: Sequence[_Path],
         grids: list[tuple[Floats, Floats]],
         tolerance: float,
         differentiate: bool,
@@ -261,21 +288,28 @@ class Reference:
     ) -> tuple[float, Floats]:
         """A log expectation over b, and its gradient. Empty `grids` are filled, for reuse."""
         layout, gradient = self.layout, np.zeros(len(parameters))
-        if not rows:
+        if not paths[0].rows:
             return 0.0, gradient
         odds = layout.class_odds(self.cohort.of(np.array([subject])))
         prior = np.exp(odds.log_chances(parameters)[:, 0])
-        classes = [_Integral(rows, parameters, e) for e in layout.effect_matrices(parameters)]
-        grids[:] = grids or [integral.adapted_grid(tolerance) for integral in classes]
-        logs = [np.log(p) + c.log_masses(*g) for p, c, g in zip(prior, classes, grids, strict=True)]
+        matrices = layout.effect_matrices(parameters)
+        terms = [
+            (g, np.log(prior[g]) + path.log_weight, _Integral(path.rows, parameters, matrices[g]))
+            for g in range(len(prior))
+            for path in paths
+        ]
+        grids[:] = grids or [integral.adapted_grid(tolerance) for _, _, integral in terms]
+        logs = [
+            log + each.log_masses(*grid) for (_, log, each), grid in zip(terms, grids, strict=True)
+        ]
         total = float(logsumexp(np.concatenate(logs)))
         effect, factor, places = layout.loadings
-        for g, integral in enumerate(classes if differentiate else []):
-            masses = np.exp(logs[g] - total)
-            by_parameter, by_effect = integral.mean_slopes(grids[g][0], masses)
-            gradient += by_parameter
+        of_odds = np.array([odds.scores(g, 1, len(gradient))[0] for g in range(len(prior))])
+        for k, (g, _, integral) in enumerate(terms if differentiate else []):
+            masses = np.exp(logs[k] - total)
+            by_parameter, by_effect = integral.mean_slopes(grids[k][0], masses)
+            gradient += by_parameter + masses.sum() * (of_odds[g] - prior @ of_odds)
             gradient[places[g]] += by_effect[effect, factor]
-            gradient += (masses.sum() - prior[g]) * odds.scores(g, 1, len(gradient))[0]
         return total, gradient
 
     def evaluate(
@@ -290,8 +324,10 @@ class Reference:
         steps = 1e-6 * np.maximum(np.abs(parameters), 1e-2)[: size * ("hessian" in wanted)]
         with np.errstate(all="ignore"):
             for log, sign, subjects in zip(logs, (1, -1), self.integrands, strict=True):
-                for i, rows in enumerate(subjects):
-                    at = partial(self._expectation, i, rows, [], quadrature.tolerance, bool(wanted))
+                for i, paths in enumerate(subjects):
+                    at = partial(
+                        self._expectation, i, paths, [], quadrature.tolerance, bool(wanted)
+                    )
                     log[i], gradient = at(parameters)
                     scores[i] += sign * gradient
                     for k, step in enumerate(steps):

@@ -39,7 +39,8 @@ def facts(estimate: Estimate) -> dict[str, str]:
     census = estimate.census
     origin = spec.origin if isinstance(spec.origin, str) else f"{spec.origin:g}"
     aic, bic = information_criteria(estimate)
-    events = [f"{count:,} of cause {cause}" for cause, count in census.events.items() if count]
+    nouns = {process.label: process.exposure.noun for process in estimate.layout.processes}
+    events = [f"{n:,} of {nouns[label]} {label}" for label, n in census.events.items() if n]
     found = {
         "Entry": f'"{spec.entry_handling}": {spec.entry.description}; origin {origin}',
         "Subjects": f"{census.subjects:,}, of whom {census.delayed:,} entered after the origin",
@@ -96,10 +97,13 @@ def _marker_title(estimate: Estimate, marker: MarkerModel) -> str:
 
 
 def _cause_title(estimate: Estimate, cause: Process) -> str:
-    knots = [f"{knot + estimate.layout.spec.clock_origin:.4g}" for knot in cause.baseline.knots]
+    origin = estimate.layout.spec.baseline_origin(cause.label)
+    knots = [f"{knot + origin:.4g}" for knot in cause.baseline.knots]
     where = f", knots at {', '.join(knots)}" if knots else ""
+    where += ", on a clock that resets" * cause.exposure.resets
+    title = f"{cause.exposure.noun.capitalize()} {cause.label}"
     events = counted(estimate.census.events.get(cause.label, 0), "event")
-    return f"Cause {cause.label} ({events}, {cause.baseline.kind} baseline{where})"
+    return f"{title} ({events}, {cause.baseline.kind} baseline{where})"
 
 
 def sections(estimate: Estimate, level: float) -> list[Section]:
@@ -133,7 +137,7 @@ def sections(estimate: Estimate, level: float) -> list[Section]:
     if layout.effects.random:
         kind = layout.distribution.title
         found.append(Section(f"Random effects ({kind})", table.iloc[layout.random]))
-    for cause in layout.causes:
+    for cause in layout.processes:
         part = table.iloc[cause.coefficients].copy()
         if not estimate.failure and cause.baselines[-1].stop < cause.coefficients.stop:
             is_ratio = np.arange(len(table)) >= cause.baselines[-1].stop

@@ -15,6 +15,7 @@ from jointsurv.errors import ModelError, listing
 from jointsurv.spec import expressions, families, formula, limits
 from jointsurv.spec.baselines import BASELINES
 from jointsurv.spec.entry import ENTRY_TREATMENTS, EntryTreatment
+from jointsurv.spec.histories import Histories
 
 DAYS_IN = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 COVARIANCES = ("unstructured", "block", "diagonal")
@@ -90,6 +91,10 @@ class Specification:
     mass_points: int | Mapping[str, Any] | None = None
     censored: str | int | None = None
     id: str | None = None
+    recurrent: Mapping[str, str] | None = None
+    informative_visits: str | None = None
+    clock: Mapping[str, str] | None = None
+    interval_censored: Mapping[Any, str] | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -109,6 +114,7 @@ class Specification:
             raise ModelError("id must be the name of the subject id column.")
         if not isinstance(self.censored, str | int | float | None):
             raise ModelError("censored must be one status: a number or text.")
+        self.histories.check(self.named_causes, self.censored_label)
         self._check_baselines()
         self._check_formulas()
         self._check_mass_points()
@@ -145,9 +151,15 @@ class Specification:
         return found.pop()
 
     @cached_property
+    def histories(self) -> Histories:
+        return Histories.of(
+            self.event, self.recurrent, self.informative_visits, self.clock, self.interval_censored
+        )
+
+    @cached_property
     def hazards(self) -> dict[str | None, formula.RightSide]:
-        """The event formulas' right sides by cause, or under None for every cause."""
-        given = _by_cause(self.event).items()
+        """The hazards' right sides by process, or under None for every cause."""
+        given = [*_by_cause(self.event).items(), *self.histories.recurrent.items()]
         return {cause: formula.right_side(formula.sides(text)[1]) for cause, text in given}
 
     @cached_property
@@ -174,23 +186,28 @@ class Specification:
     @property
     def named_causes(self) -> list[str]:
         """The causes that any argument names."""
-        settings: list[Any] = [self.event, self.baseline, self.knots]
-        return list(dict.fromkeys(c for s in settings for c in _by_cause(s) if c is not None))
+        settings: list[Any] = [self.event, self.baseline, self.knots, self.histories.last_seen]
+        named = dict.fromkeys(c for s in settings for c in _by_cause(s) if c is not None)
+        return [cause for cause in named if cause not in self.histories.recurrent]
 
     def hazard_of(self, cause: str) -> formula.RightSide:
         if None not in self.hazards and cause not in self.hazards:
             raise ModelError(f"event has no formula for the cause '{cause}'.")
         return self.hazards.get(cause) or self.hazards[None]
 
+    def baseline_origin(self, cause: str | None) -> float:
+        """What to add to a time on a baseline's own clock to get the one that users state."""
+        return 0.0 if self.histories.resets(cause) else self.clock_origin
+
     def baseline_of(self, cause: str | None) -> tuple[str, tuple[float, ...] | None]:
-        """A cause's kind of baseline, and any given knots as times since the origin."""
+        """A cause's kind of baseline, and any given knots as times on its own clock."""
         kinds: dict[str | None, str] = _by_cause(self.baseline)
         given: dict[str | None, Any] = _by_cause(self.knots)
         knots = given.get(cause, given.get(None))
         kind = kinds.get(cause, kinds.get(None, "spline"))
         if knots is None:
             return kind, None
-        return kind, tuple(float(k) - self.clock_origin for k in np.atleast_1d(knots))
+        return kind, tuple(float(k) - self.baseline_origin(cause) for k in np.atleast_1d(knots))
 
     @property
     def followed_markers(self) -> list[Marker]:
@@ -231,7 +248,9 @@ class Specification:
         """Everything that the model computes from columns."""
         texts = [text for right in self._rights for text in (*right.expressions, *right.offsets)]
         measured = [text for marker in self.parsed_markers for text in marker.measurements]
-        return [*texts, *self.outcome.expressions, *measured]
+        marks = self.histories.row_events(self.outcome).values()
+        last_seen = map(expressions.column, self.histories.last_seen.values())
+        return [*texts, *self.outcome.expressions, *marks, *last_seen, *measured]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -260,13 +279,29 @@ class Specification:
             if not BASELINES[kind].takes_knots:
                 raise ModelError(f"The {kind} baseline takes no knots.")
 
+    def _has_frailty(self, process: str, reader: str | None) -> bool:
+        """Whether `random(process)` in the reader's hazard names another hazard's frailty."""
+        if process not in self.hazards:
+            return False
+        if process == reader or not self.hazards[process].random:
+            raise ModelError(
+                f"random({process}) shares the frailty of '{process}' with another hazard. Write "
+                f"(1 | {self.id or 'id'}) in the first formula, and random({process}) in the other."
+            )
+        return True
+
     def _check_formulas(self) -> None:
         limits.require(len(self.named_causes), limits.CAUSES, "causes")
         names = [marker.name for marker in self.parsed_markers]
         for name, count in Counter([*names, "random"]).items():
             if count > 1:
                 raise ModelError(f"The marker name '{name}' is taken. Pass {{name: formula}}.")
-        used = [link.marker for right in self.hazards.values() for link in right.links]
+        used = [
+            link.marker
+            for label, right in self.hazards.items()
+            for link in right.links
+            if link.association or not self._has_frailty(link.marker, label)
+        ]
         for name in [*used, *(self.family if isinstance(self.family, Mapping) else ())]:
             if name not in names:
                 known = f"The markers are: {listing(names)}" if names else "The model has none"

@@ -1,6 +1,6 @@
 """Kinds of process, each in a file of its own."""
 
-from jointsurv.design.processes import cause
+from jointsurv.design.processes import cause, recurrence, transition
 from jointsurv.design.processes.base import Exposure
 from jointsurv.spec.model import Specification
 
@@ -8,6 +8,8 @@ __all__ = ["Exposure", "exposure_of"]
 
 # A process is of the first kind that claims it.
 KINDS: list[type[Exposure]] = [
+    recurrence.WhileFollowed,
+    transition.InState,
     cause.UntilFirstEvent,
 ]
 

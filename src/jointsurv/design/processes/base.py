@@ -15,6 +15,7 @@ class Exposure:
     """When a process is at risk, and on what clock. Equal exposures share their time nodes."""
 
     noun: ClassVar[str]  # What such a process is called.
+    resets: bool = False  # Whether its baseline reads the time since each spell's zero.
 
     @classmethod
     def of(cls, spec: Specification, label: str) -> Self | None:
