@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import optimize, stats
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 
 
 @dataclass
@@ -35,6 +35,10 @@ class Oracle:
 
     def posterior(self, visits, s, landmark, survived_from=None):
         """A grid of b, and its masses given the visits up to the landmark and survival to it."""
+        return self.grid(visits, s, landmark, survived_from)[:2]
+
+    def grid(self, visits, s, landmark, survived_from):
+        """The same, and for normal b the log of the integral, up to a constant."""
         start = self.origin if survived_from is None else survived_from
         seen = list(visits[(visits.id == s.id) & (visits.t <= landmark)].itertuples())
 
@@ -52,8 +56,9 @@ class Oracle:
         z, log_weights = _grid(
             lambda z: log_likelihood(root @ z) - (z**2).sum(axis=0) / 2, len(root)
         )
-        masses = softmax(log_weights + log_likelihood(root @ z) - (z**2).sum(axis=0) / 2)
-        return root @ z[:, masses > 1e-11], masses[masses > 1e-11]
+        logs = log_weights + log_likelihood(root @ z) - (z**2).sum(axis=0) / 2
+        masses = softmax(logs)
+        return root @ z[:, masses > 1e-11], masses[masses > 1e-11], logsumexp(logs)
 
     def covariance_root(self):
         names = [name[3:-1] for name in self.random if name.startswith("sd(")]
@@ -98,7 +103,25 @@ def _grid(log_integrand, size):
         logs = np.log(weights) + nodes**2 / 2
     places = np.indices([len(nodes)] * size).reshape(size, -1)
     spread = np.linalg.cholesky(np.linalg.inv(np.array(curvature) / 4e-6))
-    return mode[:, None] + spread @ nodes[places], logs[places].sum(axis=0)
+    return mode[:, None] + spread @ nodes[places], logs[places].sum(axis=0) + np.log(
+        np.diag(spread)
+    ).sum()
+
+
+@dataclass
+class Mixed:
+    """Latent classes: an oracle for each, and their log odds as a function of s."""
+
+    classes: list
+    log_odds: Callable
+
+    def chances(self, visits, s, landmark, survived_from=None):
+        logs = [each.grid(visits, s, landmark, survived_from)[2] for each in self.classes]
+        return softmax(np.add(logs, self.log_odds(s)))
+
+    def risks(self, visits, s, landmark, times, survived_from=None):
+        risks = [each.risks(visits, s, landmark, times, survived_from) for each in self.classes]
+        return np.tensordot(self.chances(visits, s, landmark, survived_from), risks, 1)
 
 
 def of_feature(feature):
@@ -113,10 +136,24 @@ def of_feature(feature):
 
 def of_fit(fit):
     """For a model like those of tests/cases: straight-line markers, and covariates x and w."""
-    model, p = (
-        fit.model,
-        {part: terms[part].to_dict() for part, terms in fit.params.groupby(level=0)},
+    p = {part: terms[part].to_dict() for part, terms in fit.params.groupby(level=0)}
+    if not fit.model.classes:
+        return _of_class(fit, p)
+    second = {part: _in_second_class(terms) for part, terms in p.items()}
+    odds = p["membership"]
+    return Mixed(
+        [_of_class(fit, p), _of_class(fit, second)],
+        lambda s: [0, odds["Intercept[1]"] + odds["x[1]"] * s.x],
     )
+
+
+def _in_second_class(terms):
+    shifts = dict.fromkeys(["Intercept", "log_rate"], "latent[T.1]")
+    return {t: v + terms.get(shifts.get(t, f"{t}:latent[T.1]"), 0) for t, v in terms.items()}
+
+
+def _of_class(fit, p):
+    model = fit.model
     markers, knots = [name for name in "yz" if name in p], model.knots or []
     first = [name for name in p["random"] if name.startswith(("sd(", "point[0]("))]
     effects = [name.partition("(")[2][:-1] for name in first]
@@ -160,7 +197,7 @@ def of_fit(fit):
                 + shape
                 + np.expm1(shape) * np.log(elapsed)
             )
-        total = total + c.get("x", 0) * s.x + c.get("w", 0) * s.w
+        total = total + c.get("x", 0) * s.x + c.get("w", 0) * getattr(s, "w", 0)
         for m in markers:
             strength = c.get(f"value({m})", 0) + c.get(f"value({m}):x", 0) * s.x
             total = (

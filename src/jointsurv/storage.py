@@ -40,7 +40,7 @@ _MALFORMED = (
     StopIteration,
 )
 _PLAIN = ("estimator", "n_free", "se", "weights", "n_clusters", "cluster_df", "failure", "boundary")
-_RECORDS = ("optimisation", "settings", "entry_check", "census")
+_RECORDS = ("optimisation", "settings", "entry_check", "census", "classes", "search")
 
 
 def _digest(content: Any) -> str:
@@ -144,6 +144,11 @@ def _estimate(content: dict[str, Any], model: type[Specification]) -> Estimate:
         len(part) for side in (check.maximum, check.guarded) for part in astuple(side)
     } != {size}:
         raise ValueError("its entry check does not match its model")
+    sizes = (
+        {len(shares) for shares in astuple(estimate.classes)[:-1]} if estimate.classes else {None}
+    )
+    if sizes != {spec.classes} or (encoding.membership is None) != (spec.classes is None):
+        raise ValueError("its classes do not match its model")
     # This also catches an encoding that has come to mean something else.
     stated = np.array([content["params"][part][term] for part, term in layout.parameters.names])
     if not np.allclose(stated, estimate.natural, rtol=1e-6, atol=1e-9):
@@ -155,7 +160,8 @@ def _renamed(part: Any) -> Any:
     """Format 1's encoding, with today's keys."""
     if isinstance(part, dict):
         keys = {"atoms": "regressors", "causes": "processes"}
-        return {keys.get(key, key): _renamed(value) for key, value in part.items()}
+        added: dict[str, Any] = {"by_class": [], "membership": None}  # Read only where they belong.
+        return added | {keys.get(key, key): _renamed(value) for key, value in part.items()}
     return list(map(_renamed, part)) if isinstance(part, list) else part
 
 
@@ -173,6 +179,8 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         "cluster_df": None,
         "entry_check": None,
         "flags": None,
+        "classes": None,
+        "search": None,
     }
     added["census"] = content["census"] | {"changing": {}, "moving": {}}
     return content | added | {"settings": settings, "model": upgraded_model(content["model"])}

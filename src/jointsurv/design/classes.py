@@ -15,6 +15,7 @@ class ClassOdds:
 
     columns: Floats  # Columns by subjects, or by one that stands for all.
     places: Ints  # Classes by columns, in the parameter vector. ONE stands for a coefficient of 0.
+    offsets: Floats | float = 0.0  # Classes by subjects. Minus infinity rules a class out.
 
     @classmethod
     def certain(cls) -> "ClassOdds":
@@ -22,7 +23,8 @@ class ClassOdds:
 
     def log_chances(self, parameters: Floats) -> Floats:
         """Classes by subjects."""
-        return np.asarray(log_softmax(np.append(parameters, 0)[self.places] @ self.columns, axis=0))
+        odds = np.append(parameters, 0)[self.places] @ self.columns + self.offsets
+        return np.asarray(log_softmax(odds, axis=0))
 
     def scores(self, index: int, count: int, size: int) -> Floats:
         """The derivatives of one class's log odds: subjects by parameters."""

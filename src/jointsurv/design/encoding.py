@@ -14,6 +14,11 @@ class Column:
     regressors: tuple[Regressor, ...]
     link: str | None = None  # The association term that it also multiplies by, as written.
     component: int = 0  # For random(y): which of the marker's random effects.
+    by_class: tuple[float, ...] = ()  # If it has `latent`: that factor's value in each class.
+
+    @property
+    def is_intercept(self) -> bool:
+        return not (self.regressors or self.link or self.by_class)
 
 
 @dataclass(frozen=True)
@@ -48,3 +53,4 @@ class Encoding:
     processes: tuple[ProcessEncoding, ...]
     first_entry: float  # Since the origin, as is the next.
     last_exit: float
+    membership: Columns | None = None  # With latent classes.

@@ -1,5 +1,6 @@
 """Learning what each factor of a formula is, and expanding terms into columns as formulaic does."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -127,7 +128,7 @@ class Learnt:
     centre: float = 0.0  # What to subtract from it as a main effect.
 
 
-def _categorical(factor: Factor, expression: str, levels: tuple[str, ...]) -> Learnt:
+def categorical_columns(factor: Factor, expression: str, levels: tuple[str, ...]) -> Learnt:
     coding = coding_of(factor.coding)
     levels = coding.levels or levels
     names = list(coding.labels or levels)
@@ -170,7 +171,7 @@ def learn_factor(shards: Shards[Cohort], marker: str | None, factor: Factor) -> 
         levels = merge_levels([s.levels or [] for s in seen], seen[0].declared)
         if not categorical and seen[0].declared is None:
             _refuse_numbers_as_text(factor.label, levels)
-        return _categorical(factor, expression, levels)
+        return categorical_columns(factor, expression, levels)
     if seen[0].width:
         first = int(arguments.setting(expressions.parse(expression), "first", 1))
         names = [f"{factor.label}[{first + j}]" for j in range(seen[0].width)]
@@ -207,10 +208,12 @@ def _full_rank(
 def _times(columns: Sequence[Column]) -> Column:
     linked = next((column for column in columns if column.link), Column("", ()))
     name = ":".join(column.name for column in columns) or "Intercept"
+    contrasts = [column.by_class for column in columns if column.by_class]
     return replace(
         linked,
         name=name,
         regressors=tuple(regressor for c in columns for regressor in c.regressors),
+        by_class=tuple(map(math.prod, zip(*contrasts, strict=True))),
     )
 
 
@@ -237,7 +240,7 @@ def expand(terms: Sequence[Term], learnt: Mapping[Factor, Learnt]) -> list[Colum
         if tuple(factors[k] for k, _ in parts) in strata:
             continue
         columns += interact(
-            [(known[k].reduced if cut else None) or known[k].full for k, cut in parts]
+            [(known[k].reduced or ()) if cut else known[k].full for k, cut in parts]
         )
         limits.require(len(columns), limits.PARAMETERS, "columns in a formula")
     return columns

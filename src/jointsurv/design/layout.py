@@ -9,9 +9,10 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.design.classes import ClassOdds
 from jointsurv.design.effects import Effects
 from jointsurv.design.encoding import Column, Encoding
+from jointsurv.design.latent import Membership, class_scales
 from jointsurv.design.marker import MarkerModel
 from jointsurv.design.parameters import Parameters
-from jointsurv.design.predictor import Predictor, expressions_in
+from jointsurv.design.predictor import Predictor, Term, expressions_in
 from jointsurv.design.process import Process
 from jointsurv.design.time_rule import TimeRule
 from jointsurv.kernel import ONE
@@ -20,7 +21,7 @@ from jointsurv.spec.model import Specification
 
 
 class Layout:
-    """The parameters are the markers', the random effects', and then the processes'."""
+    """The parameters are the markers', the random effects', membership's, then the processes'."""
 
     def __init__(self, spec: Specification, encoding: Encoding) -> None:
         self.spec = spec
@@ -38,6 +39,10 @@ class Layout:
             fixed = [Column("", ()), *(c for c in own.columns.fixed if not c.link)]
             sources[own.label] = effects.add(own.label, own.columns.random, {}, others=fixed)
         self.distribution, self.random = effects.add_distribution(spec, parameters)
+        self.n_classes = spec.classes or self.distribution.n_classes
+        self.membership = encoding.membership and Membership.compiled(
+            encoding.membership, self.n_classes, parameters
+        )
         self.processes = [
             Process.compiled(spec, own, encoding.first_entry, parameters, effects, sources)
             for own in encoding.processes
@@ -68,18 +73,31 @@ class Layout:
         return self.distribution.n_factors
 
     @cached_property
+    def class_scales(self) -> Floats:
+        """What each parameter is multiplied by in each class: classes by parameters."""
+        shape = self.n_classes, len(self.parameters)
+        return class_scales(shape, self.markers, self.processes, self.encoding)
+
+    def differs(self, term: Term) -> bool:
+        """Whether it differs between subjects in a way that is not seen: at random, or by class."""
+        mean = None if term.effect == ONE else self.effects[term.effect].mean
+        places = [place for place in (term.multiplier, mean) if place not in (None, ONE)]
+        return self.effects.is_random(term) or bool(np.ptp(self.class_scales[:, places], 0).any())
+
+    @cached_property
     def loadings(self) -> tuple[Ints, Ints, Ints]:
         """Effects are sums of a parameter times a factor, where factor 0 is the number 1.
 
         Returns each product's effect, its factor, and its parameter in each class.
         """
-        n_classes, found = self.distribution.n_classes, []
+        n_classes = self.n_classes
+        found = []
         for j, effect in enumerate(self.effects):
             if effect.mean is not None:
                 found.append((j, 0, *[effect.mean] * n_classes))
             if effect.random is not None:
                 for factor, places in self.distribution.loadings(effect.random):
-                    found.append((j, factor, *(self.random.start + places)))
+                    found.append((j, factor, *(self.random.start + np.resize(places, n_classes))))
         table = np.array(found, dtype=np.int64).reshape(len(found), 2 + n_classes).T
         return table[0], table[1], table[2:]
 
@@ -87,15 +105,19 @@ class Layout:
         """Each effect's coefficients on (1, z): classes by effects by factors."""
         effect, factor, places = self.loadings
         matrices = np.zeros((len(places), len(self.effects), self.n_factors + 1))
-        for matrix, values in zip(matrices, parameters[places], strict=True):
+        by_class = np.take_along_axis(self.class_scales * parameters, places, axis=1)
+        for matrix, values in zip(matrices, by_class, strict=True):
             np.add.at(matrix, (effect, factor), values)
         return matrices
 
     def random_matrices(self, parameters: Floats) -> Floats:
         """The same for the random effects alone."""
-        return self.distribution.matrices(parameters[self.random])
+        matrices = self.distribution.matrices(parameters[self.random])
+        return np.broadcast_to(matrices, (self.n_classes, *matrices.shape[1:]))
 
     def class_odds(self, cohort: Cohort) -> ClassOdds:
+        if self.membership:
+            return self.membership.odds(cohort)
         places = self.distribution.log_odds
         return ClassOdds(np.ones((1, 1)), np.where(places < 0, ONE, self.random.start + places))
 

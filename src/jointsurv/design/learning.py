@@ -13,12 +13,14 @@ from jointsurv.data.sample import ShardedSample
 from jointsurv.data.shards import Shards
 from jointsurv.design.encoding import Column, Columns, Encoding, MarkerEncoding, ProcessEncoding
 from jointsurv.design.factors import Learnt, expand, interact, learn_factor, merge_levels
+from jointsurv.design.latent import latent_factor, refuse_changing
 from jointsurv.design.points import Points
 from jointsurv.design.processes import Exposure, exposure_of
 from jointsurv.errors import DataError, ModelError
 from jointsurv.spec import limits, misuse
 from jointsurv.spec.baselines import BASELINES, Events
 from jointsurv.spec.formula import Factor, RightSide
+from jointsurv.spec.latent import MEMBERSHIP, is_latent
 from jointsurv.spec.model import Marker, Specification
 
 
@@ -51,6 +53,7 @@ def _events_by_stratum(
 ) -> Floats:
     points = Points.at_stops(cohort, exposure.events(cohort, label))
     inside = points.matrix([column.regressors for column in strata])
+    inside *= [[np.mean(column.by_class or 1)] for column in strata]  # As if classes were equal.
     return np.array([inside.sum(axis=1), inside @ cohort.case_weights[points.subject]])
 
 
@@ -66,6 +69,8 @@ class _Learner:
         self.pooled: dict[Exposure, ShardedSample] = {}
 
     def factor(self, marker: str | None, factor: Factor) -> Learnt:
+        if self.spec.classes and not factor.link and is_latent(factor.expression):
+            return latent_factor(factor, self.spec.classes)
         if factor.link is None:
             if (marker, factor) not in self.learnt:
                 self.learnt[marker, factor] = learn_factor(self.shards, marker, factor)
@@ -123,6 +128,12 @@ class _Learner:
         own = ShardedSample(self.shards, partial(_event_times, exposure, [label]))
         return Events(count, own.observed_quantiles, self.pooled[exposure].observed_quantiles, span)
 
+    def membership(self) -> Columns | None:
+        if self.spec.classes is None:
+            return None
+        self.shards.map(refuse_changing, self.spec.membership_covariates)
+        return self.columns(None, self.spec.membership_formula, own_intercept=True)
+
     def frailty(self, label: str) -> None:
         """Learn a hazard's random effects, which other hazards may share."""
         terms = self.spec.hazard_of(label).random
@@ -131,7 +142,7 @@ class _Learner:
 
     def process(self, label: str) -> ProcessEncoding:
         right = self.spec.hazard_of(label)
-        strata = interact([learn_factor(self.shards, None, f).full for f in right.strata])
+        strata = interact([self.factor(None, f).full for f in right.strata])
         kind, knots = self.spec.baseline_of(label)
         if BASELINES[kind].takes_knots:
             knots = BASELINES[kind].placed(knots, self._events(label, strata)).knots
@@ -151,11 +162,14 @@ def learn(spec: Specification, shards: Shards[Cohort], causes: Sequence[str]) ->
         *(histories.transitions or sorted(named or {"1"}, key=_in_order)),
         *histories.recurrent,
     ]
-    for label in {*labels} & {"random", *(marker.name for marker in spec.parsed_markers)}:
+    parts = [marker.name for marker in spec.parsed_markers] + [MEMBERSHIP] * bool(spec.classes)
+    for label in {*labels} & {"random", *parts}:
         raise ModelError(f"'{label}' names a cause, so it cannot also name other parameters.")
     misuse.check(spec, labels)
     learner = _Learner(spec, shards, labels)
     markers = tuple(map(learner.marker, spec.parsed_markers))
     for label in labels:
         learner.frailty(label)
-    return Encoding(markers, tuple(map(learner.process, labels)), *learner.span)
+    return Encoding(
+        markers, tuple(map(learner.process, labels)), *learner.span, membership=learner.membership()
+    )

@@ -55,7 +55,7 @@ class MarkerModel:
     ) -> "MarkerModel":
         """Adds its parameters and effects. Without `merge`, its random effects stand alone."""
         columns, family = encoding.columns, marker.family
-        intercepts = [k for k, column in enumerate(columns.fixed) if not column.regressors]
+        intercepts = [k for k, column in enumerate(columns.fixed) if column.is_intercept]
         block = Coefficients([c.name for c in columns.fixed], columns.centres, intercepts)
         where = parameters.add(marker.name, block)
         own_block = family.block(len(encoding.levels))

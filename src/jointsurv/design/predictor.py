@@ -48,9 +48,10 @@ def separate(predictor: Predictor, cohort: Cohort) -> Separated:
 def bind(
     predictor: Predictor, cohort: Cohort, parameters: Floats, effects: Floats
 ) -> Callable[[Points], Floats]:
-    """The predictor as a function of points, given effects by subjects."""
+    """The predictor as a function of points, given effects, and parameters too, by subjects."""
     subjects = Points.at(cohort, cohort.entry)
-    multipliers, factors = np.append(parameters, 1), [*effects, 1]
+    multipliers = [*parameters, 1]
+    factors = [*effects, 1]
     coefficients = {
         timed: sum(
             subjects.product(t.pieces) * (multipliers[t.multiplier] * factors[t.effect])

@@ -47,7 +47,7 @@ class Process:
         count = len(baseline.names) - baseline.has_intercept
         functions: list[Pieces] = [()] * baseline.has_intercept
         functions += [(BaselineFunction(baseline, j),) for j in range(count)]
-        names = [f"{n}:{s.name}" if s.regressors else n for s in strata for n in baseline.names]
+        names = [n if s.is_intercept else f"{n}:{s.name}" for s in strata for n in baseline.names]
         groups = [[Term((*s.regressors, *function))] for s in strata for function in functions]
         intercepts = range(0, len(names), len(functions) if baseline.has_intercept else 1)
         names += [column.name for column in columns.fixed]

@@ -30,8 +30,9 @@ def survival(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:
 
 def source_moments(estimate: Estimate) -> tuple[Floats, Floats]:
     """The random effects' means and variances in the source population."""
-    matrices = estimate.layout.random_matrices(estimate.parameters)
-    chances = estimate.layout.distribution.chances(estimate.parameters[estimate.layout.random])
+    values = estimate.parameters[estimate.layout.random]
+    matrices = estimate.layout.distribution.matrices(values)
+    chances = estimate.layout.distribution.chances(values)
     mean = chances @ matrices[..., 0]
     return mean, np.maximum(chances @ (matrices**2).sum(axis=-1) - mean**2, 0)
 

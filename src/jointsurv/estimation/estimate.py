@@ -54,6 +54,26 @@ class EntryCheck:
 
 
 @dataclass(frozen=True)
+class Search:
+    """How many starts were tried for latent classes, and how many reached the best maximum."""
+
+    starts: int
+    reached: int
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Latent classes' shares, averaged over the fitted subjects with their weights."""
+
+    source: tuple[float, ...]  # At the origin.
+    entrants: tuple[float, ...]  # Given survival to entry.
+    posterior: tuple[float, ...]  # Given all the data.
+    assigned: tuple[float, ...]  # The subjects for whom it is the likeliest class.
+    certainty: tuple[float, ...]  # Those subjects' mean chance of it, or 0 if there are none.
+    entropy: float  # Relative: 1 if everyone's class is certain, and 0 if all are equally likely.
+
+
+@dataclass(frozen=True)
 class Flag:
     """Something that leaves a fit weakly supported."""
 
@@ -83,6 +103,8 @@ class Estimate:
     cluster_df: float | None  # Of the t distribution for intervals; None for the normal.
     entry_check: EntryCheck | None = None  # If both sets of estimates were found.
     flags: tuple[Flag, ...] | None = None  # Found for a fit that is to be parted from its data.
+    classes: Classes | None = None
+    search: Search | None = None  # None if the classes' start was given.
 
     @cached_property
     def natural(self) -> Floats:

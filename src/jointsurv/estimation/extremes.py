@@ -30,9 +30,9 @@ class _RandomSpread:
     limit: float
     message: str
 
-    def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
+    def is_passed(self, parameters: Floats, effects: Floats) -> bool:
         multipliers = np.append(parameters, 1)[[term.multiplier for term in self.predictor]]
-        terms = multipliers[:, None] * loadings[[term.effect for term in self.predictor]]
+        terms = multipliers[:, None] * effects[[term.effect for term in self.predictor], 1:]
         return bool(np.sum(self.means * (terms @ terms.T)) > self.limit**2)
 
 
@@ -42,7 +42,7 @@ class _FixedSpread:
     covariance: Floats  # Of its columns.
     message: str
 
-    def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
+    def is_passed(self, parameters: Floats, effects: Floats) -> bool:
         values = parameters[self.where]
         return bool(values @ self.covariance @ values > _MARKER_SPREAD**2)
 
@@ -53,7 +53,7 @@ class _TooLarge:
     limit: float
     message: str
 
-    def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
+    def is_passed(self, parameters: Floats, effects: Floats) -> bool:
         return bool(parameters[self.place] > self.limit)
 
 
@@ -62,7 +62,7 @@ class _SmallShape:
     cause: Process
     message: str
 
-    def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
+    def is_passed(self, parameters: Floats, effects: Floats) -> bool:
         shapes = (self.cause.baseline.exponent(parameters[w]) for w in self.cause.baselines)
         return any(shape is not None and shape < _LEAST_SHAPE for shape in shapes)
 
@@ -119,7 +119,12 @@ def of_cause(cause: Process, means: Floats) -> list[Limit]:
 
 
 def extreme(layout: Layout, limits: Sequence[Limit], parameters: Floats) -> str | None:
-    """What has run off, in words."""
-    loadings = layout.effect_matrices(parameters)[0, :, 1:]
-    loadings = np.vstack([loadings, np.zeros(layout.n_factors)])  # For terms with no effect.
-    return next((limit.message for limit in limits if limit.is_passed(parameters, loadings)), None)
+    """What has run off in any latent class, in words."""
+    matrices = layout.effect_matrices(parameters)
+    for g in range(layout.spec.classes or 1):
+        own = layout.class_scales[g] * parameters
+        effects = np.vstack([matrices[g], np.eye(1, layout.n_factors + 1)])  # The last is 1.
+        for limit in limits:
+            if limit.is_passed(own, effects):
+                return limit.message
+    return None

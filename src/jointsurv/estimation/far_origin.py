@@ -62,10 +62,8 @@ class EarlySpread:
             f"population the entrants came from. {advice(self.layout)}"
         )
 
-    def is_passed(self, parameters: Floats, loadings: Floats) -> bool:
+    def is_passed(self, parameters: Floats, effects: Floats) -> bool:
         terms = self.cause.predictor
-        effects = self.layout.effect_matrices(parameters)[0]
-        effects = np.vstack([effects, np.eye(1, effects.shape[1])])  # For terms with no effect.
         multipliers = np.append(parameters, 1)[[term.multiplier for term in terms]]
         log_hazards = (self.columns * multipliers) @ effects[[term.effect for term in terms]]
         spread = float(np.sqrt(np.mean(np.sum(log_hazards[:, 1:] ** 2, axis=1))))

@@ -12,6 +12,7 @@ import numpy as np
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import Shards
+from jointsurv.design.latent import Membership
 from jointsurv.design.layout import Layout
 from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
@@ -28,6 +29,7 @@ class Start:
     reach: Floats  # By parameter: the most that a unit step changes any linear predictor.
     random_root: Floats  # The Cholesky factor of a plausible covariance of the random effects.
     limits: list[extremes.Limit]
+    class_metric: Floats  # The metric within a class, for that class's own vector.
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ def _frailty_gram(cohort: Cohort, layout: Layout, label: str) -> _Gram:
     return _Gram.of(Points.at(cohort, cohort.end).matrix(columns), np.empty(0))
 
 
+def _membership_gram(cohort: Cohort, membership: Membership) -> _Gram:
+    return _Gram.of(membership.matrix(cohort), np.empty(0))
+
+
 def _hazard_gram(cohort: Cohort, layout: Layout, process: Process) -> _Gram:
     """Of the columns of its terms, at the ends and the middles of its spells.
 
@@ -100,6 +106,9 @@ class _Starter:
         self.random_metric, self.random_reach = np.eye(n_random), np.ones(n_random)
         self.random_covariance = np.eye(n_random)
         self.limits: list[extremes.Limit] = []
+        # A product of two columns is this much smaller in the mean over latent classes.
+        self.overlap = layout.class_scales.T @ layout.class_scales / layout.n_classes
+        self.with_thresholds = np.zeros((size, size))
 
     def _scale(self, where: slice, means: Floats, largest: Floats) -> None:
         self.metric[where, where], self.reach[where] = means, largest
@@ -122,8 +131,11 @@ class _Starter:
 
     def add_marker(self, marker: MarkerModel) -> None:
         gram = reduce(_Gram.__add__, self.shards.map(_marker_gram, marker))
-        means, where = gram.means, marker.coefficients
+        where = marker.coefficients
         fixed = slice(2, 2 + len(marker.columns.fixed))
+        scales = np.ones((self.layout.n_classes, len(gram.means)))
+        scales[:, fixed] = self.layout.class_scales[:, where]
+        means = gram.means * (scales.T @ scales) / len(scales)
         names = ["the thresholds", "", *(column.name for column in marker.columns.fixed)]
         used = [0] * (not marker.family.has_intercept) + [2 + k for k in self._free(where)]
         refuse_collinear(
@@ -138,14 +150,17 @@ class _Starter:
         if marker.family.has_intercept:
             self.parameters[[where.start + k - 2 for k in used]] = solution
         unit = np.sqrt(variance) if marker.family.is_continuous else 1.0
-        self._scale(where, means[fixed, fixed] / unit**2, gram.largest[fixed] / unit)
+        self._scale(where, gram.means[fixed, fixed] / unit**2, gram.largest[fixed] / unit)
         own = marker.own_block.from_natural(marker.family.start(unit, gram.sums / gram.count))
         self.parameters[marker.own] = own
         step = np.full(len(own), unit / 4 if marker.family.is_continuous else 1)
         self._scale(marker.own, np.diag(step**2), step)
+        if not marker.family.has_intercept:  # Each threshold is then taken from the predictor.
+            self.with_thresholds[marker.own, where] = -gram.means[0, fixed] / len(own)
+            self.with_thresholds[marker.own, marker.own] = np.eye(len(own)) * (1 / len(own) - 1) / 2
         random = slice(fixed.stop, None)
         self._add_random(marker.name, means[random, random] / unit**2, gram.largest[random] / unit)
-        covariance = means[fixed, fixed] - np.outer(means[0, fixed], means[0, fixed])
+        covariance = gram.means[fixed, fixed] - np.outer(gram.means[0, fixed], gram.means[0, fixed])
         self.limits += extremes.of_marker(
             self.layout, marker, covariance, means[random, random], means[0, 1]
         )
@@ -164,6 +179,31 @@ class _Starter:
         self._scale(where, means, self.random_reach[effect])
         return root
 
+    def add_membership(self, membership: Membership) -> None:
+        gram = reduce(_Gram.__add__, self.shards.map(_membership_gram, membership))
+        names = [column.name for column in membership.columns]
+        for places in membership.places[1:]:
+            where = slice(places[0], places[-1] + 1)
+            free = self._free(where)
+            refuse_collinear(gram.means[np.ix_(free, free)], [names[k] for k in free], "membership")
+            self._scale(where, gram.means, gram.largest)
+
+    def effects(self, root: Floats) -> Floats:
+        """Each effect's coefficients on (1, z), were the random effects normal with this root.
+
+        One that differs between latent classes has a factor more, to stand for that difference.
+        """
+        layout = self.layout
+        matrix = np.zeros((len(layout.effects), len(root) + 1))
+        between = np.zeros(len(matrix))
+        for j, effect in enumerate(layout.effects):
+            if effect.mean is not None:
+                scales = layout.class_scales[:, effect.mean]
+                matrix[j, 0] = scales[0] * self.parameters[effect.mean]
+                between[j] = scales.std() and scales.std() / self.reach[effect.mean]
+            matrix[j, 1:] = 0 if effect.random is None else root[effect.random]
+        return np.hstack([matrix, np.diag(between)[:, between > 0]])
+
     def add_cause(self, cause: Process, effects: Floats) -> None:
         """The log hazard's derivatives by the cause's parameters are averaged over z."""
         gram = reduce(_Gram.__add__, self.shards.map(_hazard_gram, self.layout, cause))
@@ -174,6 +214,7 @@ class _Starter:
         self._scale(where, means, gram.largest * np.linalg.norm(of_terms, axis=1) @ owner)
         free, names = self._free(where), self.layout.parameters.names[where]
         place = f"the hazard of the {cause.exposure.noun} '{cause.label}', while anyone is at risk"
+        means = means * self.overlap[where, where]
         refuse_collinear(means[np.ix_(free, free)], [names[k][1] for k in free], place)
         events, exposure = gram.sums
         self.parameters[list(cause.intercepts)] = np.log((events or 1) / exposure)
@@ -186,24 +227,19 @@ def _inverse(gram: Floats) -> Floats:
     return np.asarray(np.linalg.inv(gram / scale) / scale)
 
 
-def _effects(layout: Layout, parameters: Floats, root: Floats) -> Floats:
-    """Each effect's coefficients on (1, z), were the random effects normal with this root."""
-    matrix = np.zeros((len(layout.effects), len(root) + 1))
-    for row, effect in zip(matrix, layout.effects, strict=True):
-        row[0] = 0 if effect.mean is None else parameters[effect.mean]
-        row[1:] = 0 if effect.random is None else root[effect.random]
-    return matrix
-
-
 def find_start(layout: Layout, shards: Shards[Cohort], held: Collection[int]) -> Start:
     """Least squares for the markers, crude rates for the causes, and no association."""
     starter = _Starter(layout, shards, held)
     for marker in layout.markers:
         starter.add_marker(marker)
     root = starter.add_distribution()
+    if layout.membership:
+        starter.add_membership(layout.membership)
     for cause in layout.processes:
-        starter.add_cause(cause, _effects(layout, starter.parameters, root))
-    return Start(starter.parameters, starter.metric, starter.reach, root, starter.limits)
+        starter.add_cause(cause, starter.effects(root))
+    metric = starter.metric * starter.overlap
+    in_class = starter.metric + starter.with_thresholds + starter.with_thresholds.T
+    return Start(starter.parameters, metric, starter.reach, root, starter.limits, in_class)
 
 
 def scattered(layout: Layout, start: Start, count: int) -> Sequence[Floats]:

@@ -24,6 +24,8 @@ class EntrySplit:
         self._size = len(layout.parameters)
         everyone = np.arange(self._size)
         self.places: Ints = np.concatenate([everyone[c.coefficients] for c in layout.causes])
+        # By class: what the parameters and their copies are multiplied by.
+        self.scales = layout.class_scales[:, np.append(everyone, self.places)]
         copies = range(self._size, self._size + len(self.places))
         self._copies = {ONE: ONE} | dict(zip(self.places.tolist(), copies, strict=True))
 

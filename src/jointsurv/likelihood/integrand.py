@@ -84,7 +84,10 @@ class Integrand:
             if not stretch.future
             for process, place in zip(stretch.hazards.processes, plan.reading(stretch), strict=True)
         }
-        members = [[Member(problem, chain[places])] for places in plan.places]
+        members = [
+            [Member(problem, scale[places, None] * chain[places])]
+            for scale, places in zip(self._split.scales, plan.places, strict=True)
+        ]
         return Mixture(members, self.layout.class_odds(self.cohort), channels)
 
     def _survived(

@@ -292,9 +292,10 @@ class Reference:
             return 0.0, gradient
         odds = layout.class_odds(self.cohort.of(np.array([subject])))
         prior = np.exp(odds.log_chances(parameters)[:, 0])
-        matrices = layout.effect_matrices(parameters)
+        matrices = layout.effect_matrices(parameters[: len(layout.parameters)])
+        own = self.split.scales * parameters
         terms = [
-            (g, np.log(prior[g]) + path.log_weight, _Integral(path.rows, parameters, matrices[g]))
+            (g, np.log(prior[g]) + path.log_weight, _Integral(path.rows, own[g], matrices[g]))
             for g in range(len(prior))
             for path in paths
         ]
@@ -308,8 +309,9 @@ class Reference:
         for k, (g, _, integral) in enumerate(terms if differentiate else []):
             masses = np.exp(logs[k] - total)
             by_parameter, by_effect = integral.mean_slopes(grids[k][0], masses)
-            gradient += by_parameter + masses.sum() * (of_odds[g] - prior @ of_odds)
-            gradient[places[g]] += by_effect[effect, factor]
+            by_parameter[places[g]] += by_effect[effect, factor]
+            gradient += self.split.scales[g] * by_parameter
+            gradient += masses.sum() * (of_odds[g] - prior @ of_odds)
         return total, gradient
 
     def evaluate(

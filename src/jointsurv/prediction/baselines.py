@@ -59,7 +59,7 @@ def hazards(
             reach = z * np.sqrt(np.maximum((design @ estimate.covariance * design).sum(axis=1), 0))
             with np.errstate(over="ignore"):
                 hazard, lower, upper = np.exp([centre, centre - reach, centre + reach])
-            keys = {"cause": cause.label, "stratum": stratum.name if stratum.regressors else ""}
+            keys = {"cause": cause.label, "stratum": "" if stratum.is_intercept else stratum.name}
             columns = {"time": times, "hazard": hazard, "lower": lower, "upper": upper}
             tables.append(pd.DataFrame(keys | columns | {"extrapolated": unseen}))
     return pd.concat(tables, ignore_index=True)

@@ -106,7 +106,10 @@ def class_moments(
     matrices = estimate.layout.effect_matrices(estimate.parameters)
     one = np.broadcast_to(np.eye(1, matrices.shape[2]), (len(matrices), 1, matrices.shape[2]))
     matrices = np.concatenate([matrices, one], axis=1)[:, [term.effect for term in predictor]]
-    matrices *= np.append(estimate.parameters, 1)[[term.multiplier for term in predictor], None]
+    multipliers = np.pad(
+        estimate.layout.class_scales * estimate.parameters, [(0, 0), (0, 1)], constant_values=1
+    )
+    matrices *= multipliers[:, [term.multiplier for term in predictor], None]
     loadings = points.matrix([term.pieces for term in predictor]).T @ matrices
     moments = found.moments[:, points.subject]
     mean = (loadings * moments[:, :, 0]).sum(axis=-1)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jointsurv.errors import ModelError, listing
-from jointsurv.spec import expressions, families, formula, limits
+from jointsurv.spec import expressions, families, formula, latent, limits
 from jointsurv.spec.baselines import BASELINES
 from jointsurv.spec.entry import ENTRY_TREATMENTS, EntryTreatment
 from jointsurv.spec.histories import Histories
@@ -89,6 +89,8 @@ class Specification:
     entry_handling: str = "entrants"
     covariance: str = "unstructured"
     mass_points: int | Mapping[str, Any] | None = None
+    classes: int | None = None
+    membership: str | None = None
     censored: str | int | None = None
     id: str | None = None
     recurrent: Mapping[str, str] | None = None
@@ -118,6 +120,7 @@ class Specification:
         self._check_baselines()
         self._check_formulas()
         self._check_mass_points()
+        latent.check(self, self._rights)
 
     def __hash__(self) -> int:
         return hash((self.time, self.outcome))
@@ -161,6 +164,10 @@ class Specification:
         """The hazards' right sides by process, or under None for every cause."""
         given = [*_by_cause(self.event).items(), *self.histories.recurrent.items()]
         return {cause: formula.right_side(formula.sides(text)[1]) for cause, text in given}
+
+    @cached_property
+    def membership_formula(self) -> formula.RightSide:
+        return latent.membership_formula(self.membership)
 
     @cached_property
     def id_column(self) -> str:
@@ -218,8 +225,8 @@ class Specification:
 
     @cached_property
     def hazard_covariates(self) -> list[str]:
-        """The columns that are needed between visits."""
-        rights = list(self.hazards.values())
+        """The columns that are needed between visits, and those that give the classes' odds."""
+        rights = [*self.hazards.values(), self.membership_formula]
         traced = [marker.right for marker in self.followed_markers]
         return self._covariates(traced + rights, [o for right in rights for o in right.offsets])
 
@@ -228,6 +235,10 @@ class Specification:
         """The columns that are needed at visits."""
         rights = [marker.right for marker in self.parsed_markers]
         return self._covariates(rights, [offset for right in rights for offset in right.offsets])
+
+    @property
+    def membership_covariates(self) -> list[str]:
+        return self._covariates([self.membership_formula], [])
 
     @property
     def covariates(self) -> list[str]:
@@ -241,7 +252,11 @@ class Specification:
 
     @property
     def _rights(self) -> list[formula.RightSide]:
-        return [*(marker.right for marker in self.parsed_markers), *self.hazards.values()]
+        return [
+            *(marker.right for marker in self.parsed_markers),
+            *self.hazards.values(),
+            self.membership_formula,
+        ]
 
     @property
     def expressions(self) -> list[str]:
@@ -250,7 +265,8 @@ class Specification:
         measured = [text for marker in self.parsed_markers for text in marker.measurements]
         marks = self.histories.row_events(self.outcome).values()
         last_seen = map(expressions.column, self.histories.last_seen.values())
-        return [*texts, *self.outcome.expressions, *marks, *last_seen, *measured]
+        read = filter(self._reads_data, texts)
+        return [*read, *self.outcome.expressions, *marks, *last_seen, *measured]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -259,9 +275,14 @@ class Specification:
         names += [name for text in self.expressions for name in expressions.variables(text)]
         return list(dict.fromkeys([*names, self.origin] if isinstance(self.origin, str) else names))
 
+    def _reads_data(self, text: str) -> bool:
+        return self.classes is None or not latent.is_latent(text)
+
     def _covariates(self, rights: list[formula.RightSide], offsets: list[str]) -> list[str]:
         texts = [*(text for right in rights for text in right.expressions), *offsets]
-        names = [name for text in texts for name in expressions.variables(text)]
+        names = [
+            name for text in filter(self._reads_data, texts) for name in expressions.variables(text)
+        ]
         return [name for name in dict.fromkeys(names) if name != self.time]
 
     def _check_baselines(self) -> None:
