@@ -1,7 +1,7 @@
 """Plots of a fit. They need the `plots` extra.
 
-Each draws on the matplotlib axes `ax`, or on a new figure, and returns the axes. `visits` and
-`subjects` are as for `JointModel.fit`, and by default are the fitted data.
+Each draws on the matplotlib axes `ax`, or on a new figure, and returns the axes. `visits`,
+`subjects` and `events` are as for `JointModel.fit`, and by default are the fitted data.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from jointsurv.data.columns import shown
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit import Fit
-from jointsurv.fit.access import cohort_of, usable
+from jointsurv.fit.access import any_given, cohort_of, usable
 from jointsurv.fit.effects import checked_setting, curves_of, settings_between
 from jointsurv.prediction import curves as population
 from jointsurv.prediction.curves import Curves
@@ -51,7 +51,7 @@ def _axes(fit: Fit, ax: Axes | None) -> Axes:
 def _whole_histories(fit: Fit, visits: Any, subjects: Any) -> Cohort:
     """The given data, which need no outcomes, or else the fitted data."""
     if visits is None and subjects is None:
-        return cohort_of(fit, None, None)
+        return cohort_of(fit, None, None, None)
     return history(fit.model, visits, subjects, sys.float_info.max)
 
 
@@ -221,13 +221,16 @@ def incidence_check(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     times: ArrayLike | None = None,
     start: float | None = None,
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
     """Fitted incidence over the Aalen-Johansen estimate, from `Fit.incidence_check`."""
-    table = fit.incidence_check(visits, subjects, times=times, start=start, level=level)
+    table = fit.incidence_check(
+        visits, subjects, events=events, times=times, start=start, level=level
+    )
     return curves.incidence_check(_axes(fit, ax), table, clock_name(fit.model))
 
 
@@ -236,13 +239,16 @@ def baselines(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     times: ArrayLike | None = None,
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
     """`Fit.baseline_hazards` at typical values, on a log scale and dotted where extrapolated."""
-    table = fit.baseline_hazards(visits, subjects, times=times, level=level, typical=True)
-    no_data = fit.cohort is None and visits is None and subjects is None
+    table = fit.baseline_hazards(
+        visits, subjects, events=events, times=times, level=level, typical=True
+    )
+    no_data = fit.cohort is None and not any_given(visits, subjects, events)
     name = "Hazard at values typical of events" if no_data else "Hazard at typical values"
     return curves.baselines(_axes(fit, ax), table, clock_name(fit.model), name)
 
@@ -252,12 +258,13 @@ def forest(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     per: Units = None,
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
     """Each estimated covariate's and association's hazard ratio, from `Fit.hazard_ratios`."""
-    table = fit.hazard_ratios(visits, subjects, per=per, level=level)
+    table = fit.hazard_ratios(visits, subjects, events=events, per=per, level=level)
     if table.empty:
         raise ModelError("This model estimates no hazard ratio.")
     return forests.forest(axes_for(fit.estimate, ax, forests.height(table)), table, level)
@@ -268,6 +275,7 @@ def calibration(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark,
     horizon: float | None = None,
     after: float | None = None,
@@ -279,6 +287,7 @@ def calibration(
     table = fit.calibration(
         visits,
         subjects,
+        events=events,
         landmark=landmark,
         horizon=horizon,
         after=after,
@@ -293,6 +302,7 @@ def roc(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark,
     horizon: float | None = None,
     after: float | None = None,
@@ -300,7 +310,9 @@ def roc(
     ax: Axes | None = None,
 ) -> Axes:
     """Each cause's ROC curve from `Fit.roc`, with any `cutoffs` marked on it."""
-    at = partial(fit.roc, visits, subjects, landmark=landmark, horizon=horizon, after=after)
+    at = partial(
+        fit.roc, visits, subjects, events=events, landmark=landmark, horizon=horizon, after=after
+    )
     marked = None if cutoffs is None else at(cutoffs=cutoffs)
     return checks.roc(_axes(fit, ax), at(), marked)
 
@@ -310,12 +322,13 @@ def marker_residuals(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     marker: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A marker's Pearson residuals over time, with their means in tenths. By default, the first."""
     place = _marker_place(fit, marker)
-    table = fit.marker_residuals(visits, subjects)
+    table = fit.marker_residuals(visits, subjects, events=events)
     name = fit.model.parsed_markers[place].name
     if (table := table[table.marker == name]).empty:
         raise ModelError(f"These data have no value of '{name}'.")
@@ -327,6 +340,7 @@ def martingale_residuals(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     against: str | pd.Series[Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -336,48 +350,72 @@ def martingale_residuals(
         fit: A fit that converged.
         visits: As for `JointModel.fit`.
         subjects: As for `JointModel.fit`.
+        events: As for `JointModel.fit`.
         against: What to group by: `"entry"`, a covariate or marker as it stood at entry, or a
             Series indexed by id. Subjects without a value are left out. By default, the first of
             entry, the markers and the covariates that varies.
         ax: The axes to draw on.
     """
-    table = fit.martingale_residuals(visits, subjects)
+    table = fit.martingale_residuals(visits, subjects, events=events)
     if not isinstance(against, pd.Series):
-        against = views.at_entry(fit.model, cohort_of(fit, visits, subjects), against)
+        against = views.at_entry(fit.model, cohort_of(fit, visits, subjects, events), against)
     return checks.martingale_residuals(_axes(fit, ax), table, against)
 
 
 def cox_snell_residuals(
-    fit: Fit, visits: Any = None, subjects: Any = None, *, ax: Axes | None = None
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """The Cox-Snell residuals' cumulative hazard, which should follow the diagonal."""
-    table = fit.cox_snell_residuals(visits, subjects)
+    table = fit.cox_snell_residuals(visits, subjects, events=events)
     return checks.cox_snell(_axes(fit, ax), table)
 
 
 def selection(
-    fit: Fit, visits: Any = None, subjects: Any = None, *, groups: int = 10, ax: Axes | None = None
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    groups: int = 10,
+    ax: Axes | None = None,
 ) -> Axes:
     """How far entrants' random effects lie from the source's, by entry time, from `Fit.selection`.
 
     Lines are what the fit expects of those who reach entry, and dots are what their data show,
     with 95% intervals.
     """
-    table = fit.selection(visits, subjects, groups=groups)
+    table = fit.selection(visits, subjects, events=events, groups=groups)
     return checks.selection(_axes(fit, ax), table)
 
 
 def entry_survival(
-    fit: Fit, visits: Any = None, subjects: Any = None, *, ax: Axes | None = None
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Subjects' fitted chances of reaching entry, from `Fit.entry_survival`."""
-    table = fit.entry_survival(visits, subjects)
+    table = fit.entry_survival(visits, subjects, events=events)
     return checks.entry_survival(_axes(fit, ax), table)
 
 
-def at_risk(fit: Fit, visits: Any = None, subjects: Any = None, *, ax: Axes | None = None) -> Axes:
+def at_risk(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The number at risk over time, with entries and events, from `Fit.at_risk`."""
-    table = fit.at_risk(visits, subjects)
+    table = fit.at_risk(visits, subjects, events=events)
     return curves.at_risk(axes(ax), table, clock_name(fit.model))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jointsurv.data import comparisons
 from jointsurv.data.cohort import Cohort, Rows
 from jointsurv.data.columns import CheckedColumns
-from jointsurv.data.events import Events, date_columns
+from jointsurv.data.events import Events, Sources
 from jointsurv.data.history_rules import HistoryReader, Periods
 from jointsurv.data.options import DataOptions
 from jointsurv.data.subjects import Subjects
@@ -20,7 +20,7 @@ from jointsurv.spec.model import Specification
 __all__ = ["DataOptions", "assemble", "assemble_histories"]
 
 
-def _cohort(subjects: Subjects, visits: CheckedColumns | None, events: Events) -> Cohort:
+def _cohort(subjects: Subjects, visits: CheckedColumns | None, events: Sources) -> Cohort:
     spec = subjects.spec
     count = len(subjects)
     tables = [columns.table for columns in (subjects.columns, visits) if columns]
@@ -83,15 +83,18 @@ def _assemble(
     events: Events,
     outcomes: bool,
 ) -> Cohort:
+    sources = Sources.of(spec, events)
+
     def columns(table: Any, name: str, noun: str) -> CheckedColumns | None:
-        wanted = [*spec.columns, options.weights, options.cluster, *date_columns(spec, events)]
+        wanted = [*spec.columns, options.weights, options.cluster, *sources.date_columns]
         return None if table is None else CheckedColumns(UserTable(table, name, wanted), spec, noun)
 
     of_visits = columns(visits, "visits", "visit")
     of_subjects = columns(subjects, "subjects", "subject") or of_visits
     if of_subjects is None:
-        raise DataError("Pass a table of visits, one of subjects, or both.")
-    cohort = _cohort(Subjects(of_subjects, options, subjects is None, outcomes), of_visits, events)
+        beside = " beside events=" * (events is not None)
+        raise DataError(f"Pass a table of visits, one of subjects, or both{beside}.")
+    cohort = _cohort(Subjects(of_subjects, options, subjects is None, outcomes), of_visits, sources)
     tables = [of_subjects] if subjects is None or of_visits is None else [of_subjects, of_visits]
     return replace(cohort, unmatched=comparisons.unmatched(spec, tables)) if outcomes else cohort
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,15 +28,17 @@ def _columns(source: Any) -> list[str] | None:
 
 
 def _by_name(spec: Specification, events: Events) -> dict[str | None, Any]:
-    """The key None stands for one table of everything. A dictionary of columns is such a table."""
     if events is None:
         return {}
     histories = spec.histories
     names = [*histories.recorded, *histories.states]
     if not names:
         raise ModelError("events= is for recurrent processes and states, and the model has none.")
-    if _columns(events) is not None and names == histories.recorded[:1]:
+    if _columns(events) is not None:
+        if len(names) > 1:
+            raise ModelError(f"Say whose dates those are, as in events={{'{names[-1]}': column}}.")
         return {names[0]: events}
+    # A dictionary of columns is a table.
     if not isinstance(events, Mapping) or {spec.id_column, spec.time} <= events.keys():
         return {None: events}
     if unknown := [name for name in map(label, events) if name not in names]:
@@ -43,9 +46,24 @@ def _by_name(spec: Specification, events: Events) -> dict[str | None, Any]:
     return {label(name): source for name, source in events.items()}
 
 
-def date_columns(spec: Specification, events: Events) -> list[str]:
-    """The subjects' columns that hold events."""
-    return [name for source in _by_name(spec, events).values() for name in _columns(source) or ()]
+@dataclass(frozen=True)
+class Sources:
+    """What `events=` gives, by recurrent process or state entered."""
+
+    tables: dict[str | None, Any]  # The key None stands for one table of everything.
+    dates: dict[str, list[str]]  # Columns of the subjects' table.
+
+    @classmethod
+    def of(cls, spec: Specification, events: Events) -> "Sources":
+        if isinstance(events, cls):
+            return events
+        given = _by_name(spec, events)
+        dates = {name: found for name in given if name and (found := _columns(given[name]))}
+        return cls({name: table for name, table in given.items() if name not in dates}, dates)
+
+    @property
+    def date_columns(self) -> list[str]:
+        return [column for columns in self.dates.values() for column in columns]
 
 
 class EventReader:
@@ -136,11 +154,10 @@ class EventReader:
             rows = known & ~np.isnan(time) & (codes == code)
             self.add(each, subject[rows], time[rows])
 
-    def add_given(self, events: Events) -> None:
-        for name, source in _by_name(self._spec, events).items():
-            if name is None or (columns := _columns(source)) is None:
-                self._add_table(name, source)
-                continue
+    def add_given(self, events: Sources) -> None:
+        for name, table in events.tables.items():
+            self._add_table(name, table)
+        for name, columns in events.dates.items():
             for column in columns:
                 self._add_dates(name, column)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jointsurv.arrays import Floats, Ints, Mask, offsets_of
 from jointsurv.data import _marshal, rounding
 from jointsurv.data.cohort import Rows
-from jointsurv.data.events import EventReader, Events
+from jointsurv.data.events import EventReader, Sources
 from jointsurv.data.history import CENSORED, History, Stays, Times
 from jointsurv.data.subjects import Subjects
 from jointsurv.errors import DataError, refusal
@@ -31,7 +31,7 @@ class Periods(NamedTuple):
 class HistoryReader:
     """Times are on the user's clock."""
 
-    def __init__(self, subjects: Subjects, periods: Periods, events: Events) -> None:
+    def __init__(self, subjects: Subjects, periods: Periods, events: Sources) -> None:
         self._subjects = subjects
         self._periods = periods
         self._histories = histories = subjects.spec.histories

@@ -2,8 +2,8 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 from jointsurv.data.assembly import assemble
 from jointsurv.data.cohort import Cohort, require_subjects
+from jointsurv.data.events import Events, Sources
 from jointsurv.data.hashing import hashes
 from jointsurv.data.options import DataOptions
 from jointsurv.data.remote import Held, RemoteShards
@@ -30,14 +31,25 @@ _KINDS_FOUND = dict.fromkeys(["table", "column", "kind", "example"], object)
 
 
 def is_partitioned(*tables: Any) -> bool:
-    """Whether any is a Dask dataframe. None can be, unless Dask has been imported."""
+    """Whether any is a Dask dataframe, or maps a name to one. Only an imported Dask has any."""
     module = sys.modules.get("dask.dataframe")
-    return module is not None and any(isinstance(table, module.DataFrame) for table in tables)
+    return module is not None and any(
+        is_partitioned(*table.values())
+        if isinstance(table, Mapping)
+        else isinstance(table, module.DataFrame)
+        for table in tables
+    )
 
 
-def columns_read(spec: Specification, options: DataOptions) -> list[str]:
-    """Every column that a fit reads, from either table."""
-    return list(dict.fromkeys([*spec.columns, *filter(None, [options.weights, options.cluster])]))
+def columns_read(
+    spec: Specification, options: DataOptions, events: Sources | None = None
+) -> list[str]:
+    """Every column that a fit reads, from any table."""
+    named = [
+        *filter(None, [options.weights, options.cluster]),
+        *(events.date_columns if events else ()),
+    ]
+    return list(dict.fromkeys([*spec.columns, *named]))
 
 
 def as_pandas(table: UserTable, wanted: Iterable[str]) -> pd.DataFrame:
@@ -97,12 +109,29 @@ def _refuse_mixed_kinds(kinds: pd.DataFrame) -> None:
             )
 
 
-def _assemble(
-    spec: Specification, options: DataOptions, count: int, parts: Iterable[pd.DataFrame | None]
-) -> Cohort:
-    tables = [p if p is None else p.sort_values(_ROW).drop(columns=[_HASH, _ROW]) for p in parts]
+def _events_name(key: str | None) -> str:
+    return "events" if key is None else f"events ({key})"
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """All that reading a shard takes, but for its tables."""
+
+    spec: Specification
+    options: DataOptions
+    events: Sources
+
+    def cohort(self, tables: Mapping[str, pd.DataFrame]) -> Cohort:
+        of_events = {key: tables[_events_name(key)] for key in self.events.tables}
+        events = replace(self.events, tables=of_events)
+        visits, subjects = map(tables.get, ("visits", "subjects"))
+        return assemble(self.spec, visits, subjects, self.options, events)
+
+
+def _assemble(reading: _Reading, count: int, parts: Mapping[str, pd.DataFrame]) -> Cohort:
+    tables = {name: p.sort_values(_ROW).drop(columns=[_HASH, _ROW]) for name, p in parts.items()}
     try:
-        cohort = assemble(spec, tables[0], tables[1], options)
+        cohort = reading.cohort(tables)
     except DataError as error:
         scope = f" This is from one of {count} shards, so there may be more." * (count > 1)
         raise DataError(f"{error}{scope}") from None
@@ -111,9 +140,9 @@ def _assemble(
     return replace(cohort.of(order), dropped=cohort.dropped)
 
 
-def _shard(reading: Held, *parts: pd.DataFrame | None) -> Held:
-    spec, options, count = reading.value()
-    return Held(partial(_assemble, spec, options, count, parts))
+def _shard(held: Held, *parts: pd.DataFrame) -> Held:
+    reading, count, names = held.value()
+    return Held(partial(_assemble, reading, count, dict(zip(names, parts, strict=True))))
 
 
 def _size(cohort: Cohort) -> tuple[int, Counter[str]]:
@@ -143,23 +172,32 @@ def _current_client() -> Any:
         return None
 
 
+def _named(visits: Any, subjects: Any, events: Sources) -> dict[str, Any]:
+    """Every table that was given, by what messages call it."""
+    given = {"visits": visits, "subjects": subjects}
+    given |= {_events_name(key): table for key, table in events.tables.items()}
+    return {name: table for name, table in given.items() if table is not None}
+
+
 def shards_of_partitions(
-    spec: Specification, visits: Any, subjects: Any, options: DataOptions
+    spec: Specification, visits: Any, subjects: Any, options: DataOptions, events: Events = None
 ) -> Shards[Cohort]:
     """On the current client's workers. With no client, the columns are collected here."""
+    if visits is None and subjects is None:
+        return split(assemble(spec, None, None, options, events))  # Which refuses.
     dask = optional("dask", "dask")
     client = _current_client()
-    wanted = columns_read(spec, options)
-    given = {"visits": visits, "subjects": subjects}
+    sources = Sources.of(spec, events)
+    wanted = columns_read(spec, options, sources)
     chosen = {
-        name: _selected(t, name, wanted, spec.id_column)
-        for name, t in given.items()
-        if t is not None
+        name: _selected(table, name, wanted, spec.id_column)
+        for name, table in _named(visits, subjects, sources).items()
     }
     tables = {name: table for name, (table, _) in chosen.items()}
-    headings = [heading for _, heading in chosen.values()]
-    for heading in headings:
+    for _, heading in chosen.values():
         heading.series(spec.id_column)
+    own = [name for name in ("visits", "subjects") if name in chosen]
+    headings = [chosen[name][1] for name in own]
     for column in wanted:
         if column != spec.time and not any(column in heading for heading in headings):
             raise unknown_column(column, *headings)
@@ -167,22 +205,18 @@ def shards_of_partitions(
         table.map_partitions(_kinds, name, spec.id_column, meta=_KINDS_FOUND)
         for name, table in tables.items()
     ]
+    reading = _Reading(spec, options, replace(sources, tables=dict.fromkeys(sources.tables)))
     if client is None:
         local, kinds = dask.compute(tables, kinds)
         _refuse_mixed_kinds(pd.concat(kinds))
-        return split(assemble(spec, local.get("visits"), local.get("subjects"), options))
+        return split(reading.cohort(local))
 
     keyed = {name: table.map_partitions(_keyed, spec.id_column) for name, table in tables.items()}
-    n_subjects, kinds = dask.compute([*keyed.values()][-1][_HASH].nunique_approx(), kinds)
+    n_subjects, kinds = dask.compute(keyed[own[-1]][_HASH].nunique_approx(), kinds)
     _refuse_mixed_kinds(pd.concat(kinds))
     most = max(MOST_SHARDS, 4 * sum(client.nthreads().values()))
     count = int(np.clip(np.ceil(n_subjects / SHARD_SIZE), 1, most))
-    parts = [
-        keyed[name].shuffle(_HASH, npartitions=count).to_delayed()
-        if name in keyed
-        else [None] * count
-        for name in given
-    ]
-    reading = dask.delayed(Held(lambda: (spec, options, count)))
-    tasks = [dask.delayed(_shard)(reading, *pair) for pair in zip(*parts, strict=True)]
+    parts = [table.shuffle(_HASH, npartitions=count).to_delayed() for table in keyed.values()]
+    held = dask.delayed(Held(lambda: (reading, count, list(keyed))))
+    tasks = [dask.delayed(_shard)(held, *group) for group in zip(*parts, strict=True)]
     return _occupied(RemoteShards(client, client.compute(tasks)))

@@ -42,14 +42,18 @@ def _reading() -> Iterator[None]:
         raise DataError(message) from None
 
 
-def cohort_of(fit: Fit, visits: Any, subjects: Any) -> Cohort:
+def any_given(*data: Any) -> bool:
+    return any(each is not None for each in data)
+
+
+def cohort_of(fit: Fit, visits: Any, subjects: Any, events: Any) -> Cohort:
     """The given data with their outcomes, read as the fitted data were; or else those."""
-    if visits is None and subjects is None:
+    if not any_given(visits, subjects, events):
         if fit.cohort is None:
             raise ModelError("This fit holds no data. Pass visits and subjects.")
         return fit.cohort
     with _reading():
-        cohort = assemble(fit.model, visits, subjects, fit.reading)
+        cohort = assemble(fit.model, visits, subjects, fit.reading, events)
     require_subjects(len(cohort))
     if unknown := [c for c in cohort.causes if c not in fit.causes and cohort.had(c).any()]:
         raise DataError(
@@ -59,20 +63,24 @@ def cohort_of(fit: Fit, visits: Any, subjects: Any) -> Cohort:
     return cohort
 
 
-def any_cohort(fit: Fit, visits: Any, subjects: Any) -> Cohort | None:
+def any_cohort(fit: Fit, visits: Any, subjects: Any, events: Any) -> Cohort | None:
     """`cohort_of`, for what can do without."""
-    return fit.cohort if visits is None and subjects is None else cohort_of(fit, visits, subjects)
+    return (
+        cohort_of(fit, visits, subjects, events)
+        if any_given(visits, subjects, events)
+        else fit.cohort
+    )
 
 
-def shards_of(fit: Fit, visits: Any, subjects: Any) -> Shards[Cohort]:
-    if not is_partitioned(visits, subjects):
-        return split(cohort_of(fit, visits, subjects))
+def shards_of(fit: Fit, visits: Any, subjects: Any, events: Any) -> Shards[Cohort]:
+    if not is_partitioned(visits, subjects, events):
+        return split(cohort_of(fit, visits, subjects, events))
     with _reading():
-        return shards_of_partitions(fit.model, visits, subjects, fit.reading)
+        return shards_of_partitions(fit.model, visits, subjects, fit.reading, events)
 
 
 @contextmanager
-def examining(fit: Fit, visits: Any, subjects: Any) -> Iterator[Cohort]:
+def examining(fit: Fit, visits: Any, subjects: Any, events: Any) -> Iterator[Cohort]:
     """`cohort_of`, with the fit's threads in use."""
     with using_threads(fit.threads):
-        yield cohort_of(fit, visits, subjects)
+        yield cohort_of(fit, visits, subjects, events)

@@ -42,6 +42,7 @@ def compare_accuracy(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark,
     horizon: ArrayLike | None = None,
     after: ArrayLike | None = None,
@@ -73,7 +74,7 @@ def compare_accuracy(
     inference.critical_value(level)
     when = (landmark, horizon, after)
     reference, *found = (
-        checked_windows(fit, visits, subjects, when, entry_groups, folds, seed)
+        checked_windows(fit, visits, subjects, events, when, entry_groups, folds, seed)
         for fit in named.values()
     )
     return pd.DataFrame(
@@ -89,6 +90,7 @@ def results_table(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     per: Units = None,
     level: float = 0.95,
     digits: int = 3,
@@ -102,6 +104,7 @@ def results_table(
         fits: A fit, a list of fits, or a dict of them by the names that head their columns.
         visits: As for `Fit.hazard_ratios`.
         subjects: As for `Fit.hazard_ratios`.
+        events: As for `Fit.hazard_ratios`.
         per: As for `Fit.hazard_ratios`. A term need be in only one of the fits.
         level: The intervals' coverage.
         digits: Significant digits.
@@ -121,6 +124,6 @@ def results_table(
             units = {
                 t: unit for t, unit in per.items() if t in own_terms[name] or t not in anywhere
             }
-        ratios = fit.hazard_ratios(visits, subjects, per=units, level=level)
+        ratios = fit.hazard_ratios(visits, subjects, events=events, per=units, level=level)
         columns[str(name)] = (usable(fit, "a table"), ratios)
     return results.side_by_side(columns, level, digits)

@@ -18,7 +18,7 @@ from jointsurv.diagnostics.incidence_check import fitted_and_observed
 from jointsurv.diagnostics.origins import sensitivity
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
-from jointsurv.fit.access import examining, require_count, shards_of, usable
+from jointsurv.fit.access import any_given, examining, require_count, shards_of, usable
 from jointsurv.io.files import PathLike, replacing
 from jointsurv.prediction.landmarks import sorted_times
 from jointsurv.report import guard, page
@@ -33,21 +33,25 @@ def _sorted(times: ArrayLike | None, name: str = "times") -> Floats | None:
     return None if times is None else sorted_times(times, name)
 
 
-def flags(fit: Fit, visits: Any = None, subjects: Any = None) -> pd.DataFrame:
+def flags(
+    fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None
+) -> pd.DataFrame:
     """Warnings in plain words: a `flag` and a `message` for each, and no rows if all is well.
 
     They cover very late entry, a mostly extrapolated hazard, a treatment of entry that the data
     contradict, events that the fit does not expect, small early risk sets, sparse causes, thin
     marker data, and a fit that is on a boundary or did not converge. A stored fit keeps its own.
     """
-    found = fit.own_flags if visits is None and subjects is None else None
+    found = None if any_given(visits, subjects, events) else fit.own_flags
     if found is None:
         with using_threads(fit.threads):
-            found = flagging.flags(fit.estimate, shards_of(fit, visits, subjects))
+            found = flagging.flags(fit.estimate, shards_of(fit, visits, subjects, events))
     return pd.DataFrame(map(astuple, found), columns=["flag", "message"], dtype=str)
 
 
-def entry_check(fit: Fit, visits: Any = None, subjects: Any = None) -> pd.DataFrame:
+def entry_check(
+    fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None
+) -> pd.DataFrame:
     """The maximum and the guarded estimates side by side, with the test between them.
 
     Columns are `likelihood`, `guarded`, each with its `_std_error`, and the `shift` from the
@@ -55,11 +59,18 @@ def entry_check(fit: Fit, visits: Any = None, subjects: Any = None) -> pd.DataFr
     `statistic`, `df` and `p_value`. A fit that has not found both sets needs its data.
     """
     with using_threads(fit.threads):
-        return guard.table(usable(fit, "an entry check"), partial(shards_of, fit, visits, subjects))
+        return guard.table(
+            usable(fit, "an entry check"), partial(shards_of, fit, visits, subjects, events)
+        )
 
 
 def at_risk(
-    fit: Fit, visits: Any = None, subjects: Any = None, *, times: ArrayLike | None = None
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    times: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """The number `at_risk` at each `time`, and the `entered`, `events` and `censored` by then.
 
@@ -68,25 +79,28 @@ def at_risk(
     Args:
         visits: As for `JointModel.fit`.
         subjects: As for `JointModel.fit`.
+        events: As for `JointModel.fit`.
         times: On the model's clock. By default, 100 up to the last exit.
     """
-    with examining(fit, visits, subjects) as cohort:
+    with examining(fit, visits, subjects, events) as cohort:
         return risk_sets.flow(cohort, _sorted(times))
 
 
-def entry_survival(fit: Fit, visits: Any = None, subjects: Any = None) -> pd.DataFrame:
+def entry_survival(
+    fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None
+) -> pd.DataFrame:
     """Each subject's fitted chance of reaching entry event-free: `id`, `entry`, `survival`.
 
     It is the chance for someone in the source population with the same covariates. Under
     `"entrants"` it is the likelihood's denominator.
     """
     estimate = usable(fit, "survival to entry")
-    with examining(fit, visits, subjects) as cohort:
+    with examining(fit, visits, subjects, events) as cohort:
         return entry.survival(estimate, cohort)
 
 
 def selection(
-    fit: Fit, visits: Any = None, subjects: Any = None, *, groups: int = 1
+    fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None, groups: int = 1
 ) -> pd.DataFrame:
     """The random effects in the source population, among entrants, and given subjects' data.
 
@@ -98,6 +112,7 @@ def selection(
     Args:
         visits: As for `JointModel.fit`.
         subjects: As for `JointModel.fit`.
+        events: As for `JointModel.fit`.
         groups: The most groups to split subjects into by entry time. `entry` is a group's mean
             and `n` its size.
     """
@@ -105,12 +120,17 @@ def selection(
     require_count(groups, 1, "groups")
     if not estimate.layout.effects.random:
         raise ModelError("This model has no random effects.")
-    with examining(fit, visits, subjects) as cohort:
+    with examining(fit, visits, subjects, events) as cohort:
         return entry.selection(estimate, cohort, groups)[0]
 
 
 def extrapolation(
-    fit: Fit, visits: Any = None, subjects: Any = None, *, before: float | None = None
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    before: float | None = None,
 ) -> pd.DataFrame:
     """How much of each cause's hazard up to entry lies where no one was observed.
 
@@ -120,18 +140,24 @@ def extrapolation(
     Args:
         visits: As for `JointModel.fit`.
         subjects: As for `JointModel.fit`.
+        events: As for `JointModel.fit`.
         before: Hazard before this time counts as extrapolated. By default, the earliest entry
             in the fitted data. Give a later time if only a few entered so early.
     """
     estimate = usable(fit, "the extrapolated hazard")
     if before is not None and not np.isfinite(before):
         raise ModelError("before must be a finite number.")
-    with examining(fit, visits, subjects) as cohort:
+    with examining(fit, visits, subjects, events) as cohort:
         return entry.extrapolation(estimate, split(cohort), before)
 
 
 def origin_sensitivity(
-    fit: Fit, visits: Any = None, subjects: Any = None, *, origins: ArrayLike | None = None
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    origins: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """Refit from other origins, with the same held parameters, weights and clusters.
 
@@ -142,15 +168,18 @@ def origin_sensitivity(
     Args:
         visits: As for `JointModel.fit`.
         subjects: As for `JointModel.fit`.
+        events: As for `JointModel.fit`.
         origins: None later than the earliest entry. By default: this fit's origin, the earliest
             entry, and halfway between.
     """
     estimate = usable(fit, "sensitivity to the origin")
-    with examining(fit, visits, subjects) as cohort:
+    with examining(fit, visits, subjects, events) as cohort:
         return sensitivity(estimate, cohort, fit.reading, _sorted(origins, "origins"))
 
 
-def marker_residuals(fit: Fit, visits: Any = None, subjects: Any = None) -> pd.DataFrame:
+def marker_residuals(
+    fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None
+) -> pd.DataFrame:
     """Each measurement against its subject's own fitted trajectory.
 
     Returns `id`, `marker`, `time`, `observed`, `at_limit`, `fitted`, `residual` and `pearson`,
@@ -161,30 +190,34 @@ def marker_residuals(fit: Fit, visits: Any = None, subjects: Any = None) -> pd.D
     estimate = usable(fit, "residuals")
     if not estimate.layout.markers:
         raise ModelError("This model has no markers.")
-    with examining(fit, visits, subjects) as cohort:
+    with examining(fit, visits, subjects, events) as cohort:
         return residuals.markers(estimate, cohort)
 
 
-def martingale_residuals(fit: Fit, visits: Any = None, subjects: Any = None) -> pd.DataFrame:
+def martingale_residuals(
+    fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None
+) -> pd.DataFrame:
     """Events less their expected number: `id`, `cause`, `event`, `expected`, `residual`.
 
     `expected` is the posterior mean of the cumulative hazard from entry to exit. If the model
     is right, residuals have mean zero in any group defined by what is known at entry.
     """
     estimate = usable(fit, "residuals")
-    with examining(fit, visits, subjects) as cohort:
+    with examining(fit, visits, subjects, events) as cohort:
         return residuals.martingale(estimate, cohort)
 
 
-def cox_snell_residuals(fit: Fit, visits: Any = None, subjects: Any = None) -> pd.DataFrame:
+def cox_snell_residuals(
+    fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None
+) -> pd.DataFrame:
     """Minus the log chance of staying event-free to exit, given the visits up to entry.
 
     Returns `id`, `residual`, `event` (of any cause) and `cumulative_hazard`. If the model is
     right the residuals are a censored sample from the unit exponential, so their Nelson-Aalen
-    `cumulative_hazard` is close to the `residual` itfit.
+    `cumulative_hazard` is close to the `residual` itself.
     """
     estimate = usable(fit, "residuals")
-    with examining(fit, visits, subjects) as cohort:
+    with examining(fit, visits, subjects, events) as cohort:
         return residuals.cox_snell(estimate, cohort)
 
 
@@ -193,6 +226,7 @@ def incidence_check(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     times: ArrayLike | None = None,
     start: float | None = None,
     level: float = 0.95,
@@ -206,6 +240,7 @@ def incidence_check(
     Args:
         visits: As for `JointModel.fit`.
         subjects: As for `JointModel.fit`.
+        events: As for `JointModel.fit`.
         times: On the model's clock. By default, 40 over the span with enough at risk.
         start: Both curves are for those event-free at this time. By default, when enough are
             first at risk: 10, or the square root of the cohort's size if that is more.
@@ -213,12 +248,18 @@ def incidence_check(
     """
     estimate = usable(fit, "incidence curves")
     z = critical_value(level, estimate.cluster_df)
-    with examining(fit, visits, subjects) as cohort:
+    with examining(fit, visits, subjects, events) as cohort:
         return fitted_and_observed(estimate, cohort, start, _sorted(times), z)
 
 
 def report(
-    fit: Fit, path: PathLike, visits: Any = None, subjects: Any = None, *, level: float = 0.95
+    fit: Fit,
+    path: PathLike,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    level: float = 0.95,
 ) -> None:
     """Write one HTML page of the estimates, flags and checks. It needs the `plots` extra.
 
@@ -229,12 +270,13 @@ def report(
         path: The file to write, atomically.
         visits: As for `JointModel.fit`.
         subjects: As for `JointModel.fit`.
+        events: As for `JointModel.fit`.
         level: Of the estimates' intervals, and of the bands of baselines and incidence.
     """
     critical_value(level)
     page.require_libraries()
     estimate = fit.estimate
-    with replacing(path) as temporary, examining(fit, visits, subjects) as cohort:
+    with replacing(path) as temporary, examining(fit, visits, subjects, events) as cohort:
         found = chapters(estimate, cohort, level)
         raised = fit.own_flags if cohort is fit.cohort else flagging.flags(estimate, split(cohort))
         written = page.page(estimate, cohort, raised or (), found, level)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.inference import critical_value
-from jointsurv.fit.access import any_cohort, cohort_of, usable
+from jointsurv.fit.access import any_cohort, any_given, cohort_of, usable
 from jointsurv.prediction import baselines, curves, populations, terms
 from jointsurv.prediction.curves import Curves
 from jointsurv.prediction.landmarks import sorted_times
@@ -173,6 +173,7 @@ def hazard_ratios(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     per: terms.Units = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
@@ -181,6 +182,7 @@ def hazard_ratios(
     Args:
         visits: As for `JointModel.fit`. Only standard deviations need data.
         subjects: As for `JointModel.fit`.
+        events: As for `JointModel.fit`.
         per: `"sd"`, for a standard deviation of every term but the indicators; or a number of units
             or `"sd"` for some terms, as in `{"age": 10, "value(bili)": "sd"}`. A standard
             deviation is among the subjects at entry, and a marker's is that of its true value.
@@ -192,7 +194,7 @@ def hazard_ratios(
     """
     estimate = usable(fit, "hazard ratios")
     with using_threads(fit.threads):
-        cohort = cohort_of(fit, visits, subjects) if terms.needs_data(per) else None
+        cohort = cohort_of(fit, visits, subjects, events) if terms.needs_data(per) else None
         return terms.hazard_ratios(estimate, cohort, per, level)
 
 
@@ -201,6 +203,7 @@ def baseline_hazards(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     times: ArrayLike | None = None,
     level: float = 0.95,
     typical: bool = False,
@@ -214,6 +217,7 @@ def baseline_hazards(
     Args:
         visits: With `typical`: as for `JointModel.fit`.
         subjects: With `typical`: as for `JointModel.fit`.
+        events: With `typical`: as for `JointModel.fit`.
         times: On the model's clock, after the origin. By default, 200 up to the last exit.
         level: Of the band.
         typical: Hold each term at its mean among the subjects, halfway through their follow-up.
@@ -221,8 +225,10 @@ def baseline_hazards(
     """
     estimate = usable(fit, "baseline hazards")
     z = critical_value(level, estimate.cluster_df)
-    if not typical and (visits is not None or subjects is not None):
+    if not typical and any_given(visits, subjects, events):
         raise ModelError("Baseline hazards read data only with typical=True.")
     grid = None if times is None else sorted_times(times)
     with using_threads(fit.threads):
-        return baselines.hazards(estimate, grid, z, typical, any_cohort(fit, visits, subjects))
+        return baselines.hazards(
+            estimate, grid, z, typical, any_cohort(fit, visits, subjects, events)
+        )

@@ -40,12 +40,17 @@ def wald_test(fit: Fit, *hypotheses: Name | Params, values: ArrayLike = 0.0) -> 
 
 
 def profile(
-    fit: Fit, *names: Name, level: float = 0.95, visits: Any = None, subjects: Any = None
+    fit: Fit,
+    *names: Name,
+    level: float = 0.95,
+    visits: Any = None,
+    subjects: Any = None,
+    events: Any = None,
 ) -> pd.DataFrame:
     """Profile-likelihood intervals for the named parameters, at about eight refits each."""
     places = [fit.estimate.layout.parameters.place(name) for name in names]
     with using_threads(fit.threads):
-        shards = shards_of(fit, visits, subjects)
+        shards = shards_of(fit, visits, subjects, events)
         return profile_intervals(fit.estimate, shards, places, level)
 
 

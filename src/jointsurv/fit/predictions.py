@@ -156,14 +156,16 @@ def predict_markers(
 
 
 def _posterior(
-    fit: Fit, visits: Any, subjects: Any, landmark: Landmark, given: posterior.Given
+    fit: Fit, visits: Any, subjects: Any, events: Any, landmark: Landmark, given: posterior.Given
 ) -> tuple[Cohort, Floats]:
     estimate = usable(fit, "random effects")
     if given not in ("data", "entry") or (given == "entry" and landmark is not None):
         raise ModelError('given must be "data", or "entry" with no landmark.')
     with using_threads(fit.threads):
         if landmark is None:
-            cohort = cohort_of(fit, visits, subjects)
+            cohort = cohort_of(fit, visits, subjects, events)
+        elif events is not None:
+            raise ModelError("events= is read with outcomes, so give no landmark.")
         else:
             cohort = histories.history(fit.model, visits, subjects, landmark)
         return cohort, posterior.random_effects(estimate, cohort, given)
@@ -174,6 +176,7 @@ def random_effects(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark = None,
     given: posterior.Given = "data",
 ) -> pd.DataFrame:
@@ -182,7 +185,7 @@ def random_effects(
     They are conditional on all of a subject's data, or on what is known at a `landmark`. With
     `given="entry"` they are conditional only on survival to entry: the entrant distribution.
     """
-    cohort, found = _posterior(fit, visits, subjects, landmark, given)
+    cohort, found = _posterior(fit, visits, subjects, events, landmark, given)
     names = fit.estimate.layout.random_names
     mean, sd = np.hsplit(found[:, : 2 * len(names)], 2)
     keys = {"id": cohort.ids.repeat(len(names)), "effect": names * len(cohort)}
@@ -194,6 +197,7 @@ def mass_point_weights(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark = None,
     given: posterior.Given = "data",
 ) -> pd.DataFrame:
@@ -203,6 +207,6 @@ def mass_point_weights(
     """
     if not (count := fit.model.n_mass_points):
         raise ModelError("This model has no mass points.")
-    cohort, found = _posterior(fit, visits, subjects, landmark, given)
+    cohort, found = _posterior(fit, visits, subjects, events, landmark, given)
     keys = {"id": cohort.ids.repeat(count), "point": np.tile(np.arange(count), len(cohort))}
     return pd.DataFrame(keys | {"weight": found[:, -count:].ravel()})

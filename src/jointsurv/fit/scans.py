@@ -30,6 +30,7 @@ def score_test(
     names: Sequence[Any] | None = None,
     visits: Any = None,
     subjects: Any = None,
+    events: Any = None,
     executor: Any = None,
     checkpoint: PathLike | None = None,
     progress: bool | None = None,
@@ -51,6 +52,7 @@ def score_test(
         names: For an array: each column's name. By default, its number.
         visits: For a fit that holds no data: the table that was fitted.
         subjects: Likewise.
+        events: Likewise.
         executor: A Dask client or a `concurrent.futures` executor, to test the candidates on.
             Its workers read a file for themselves, under the same path.
         checkpoint: A file that keeps the results so far. The same call then resumes.
@@ -69,6 +71,6 @@ def score_test(
     target = Target.chosen(estimate.layout, cause, marker, slope)
     options = ScanOptions(refit, executor, checkpoint, progress)
     with using_threads(fit.threads):
-        cohort = cohort_of(fit, visits, subjects)
+        cohort = cohort_of(fit, visits, subjects, events)
         source = source_of(candidates, str(cohort.ids.name), ids, names)
         return scan(estimate, cohort, target, Candidates(source, cohort.ids), options)

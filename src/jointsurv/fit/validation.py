@@ -25,6 +25,7 @@ def checked_windows(
     fit: Fit,
     visits: Any,
     subjects: Any,
+    events: Any,
     when: tuple[Landmark, ArrayLike | None, ArrayLike | None],
     entry_groups: int | None,
     folds: int | None = None,
@@ -35,7 +36,7 @@ def checked_windows(
     estimate = usable(fit, "measures of accuracy")
     if entry_groups is not None:
         require_count(entry_groups, 1, "entry_groups")
-    with examining(fit, visits, subjects) as cohort:
+    with examining(fit, visits, subjects, events) as cohort:
         planned = schedules(fit.model, cohort, visits if subjects is None else subjects, *when)
         if single and sum(len(schedule.keys) for schedule in planned) > 1:
             raise ModelError("This takes one landmark and one horizon.")
@@ -56,6 +57,7 @@ def accuracy(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark,
     horizon: ArrayLike | None = None,
     after: ArrayLike | None = None,
@@ -71,6 +73,7 @@ def accuracy(
     Args:
         visits: As for `JointModel.fit`. By default, the fitted data.
         subjects: As for `JointModel.fit`, with exits and statuses.
+        events: As for `JointModel.fit`.
         landmark: One or more times on the model's clock, which under `"reset"` is the time
             since entry. Or each subject's own, as for `predict_risk`: a Series or dict by id, a
             column, or an expression such as `"entry + 2"`.
@@ -91,7 +94,7 @@ def accuracy(
         DataError: If no landmark has anyone at risk and followed to one of its horizons.
     """
     critical_value(level)
-    found = checked_windows(fit, visits, subjects, (landmark, horizon, after), entry_groups)
+    found = checked_windows(fit, visits, subjects, events, (landmark, horizon, after), entry_groups)
     return tables.accuracy(found, fit.causes, level)
 
 
@@ -100,6 +103,7 @@ def calibration(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark,
     horizon: float | None = None,
     after: float | None = None,
@@ -125,7 +129,7 @@ def calibration(
     critical_value(level)
     require_count(groups, 1, "groups")
     when = (landmark, horizon, after)
-    (window,) = checked_windows(fit, visits, subjects, when, entry_groups, single=True)
+    (window,) = checked_windows(fit, visits, subjects, events, when, entry_groups, single=True)
     return tables.calibration(window, fit.causes, groups, level)
 
 
@@ -134,6 +138,7 @@ def roc(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark,
     horizon: float | None = None,
     after: float | None = None,
@@ -158,7 +163,7 @@ def roc(
     if chosen is not None and not 0 <= chosen[0] <= chosen[-1] <= 1:
         raise ModelError("cutoffs are risks, so they must lie between 0 and 1.")
     when = (landmark, horizon, after)
-    (window,) = checked_windows(fit, visits, subjects, when, entry_groups, single=True)
+    (window,) = checked_windows(fit, visits, subjects, events, when, entry_groups, single=True)
     return tables.roc(window, fit.causes, chosen, level)
 
 
@@ -167,6 +172,7 @@ def cross_validate(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark,
     horizon: ArrayLike | None = None,
     after: ArrayLike | None = None,
@@ -189,6 +195,6 @@ def cross_validate(
     critical_value(level)
     require_count(folds, 2, "folds")
     found = checked_windows(
-        fit, visits, subjects, (landmark, horizon, after), entry_groups, folds, seed
+        fit, visits, subjects, events, (landmark, horizon, after), entry_groups, folds, seed
     )
     return tables.accuracy(found, fit.causes, level)
