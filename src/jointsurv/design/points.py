@@ -57,7 +57,7 @@ class Points:
 
     @classmethod
     def at_stops(cls, cohort: Cohort, spells: Spells) -> Self:
-        clock = None if spells.zero is None else spells.stop - spells.zero
+        clock = None if spells.zero is None else np.maximum(spells.stop - spells.zero, 1e-300)
         return cls(cohort, spells.subject, spells.stop - cohort.origin, spells.stop, clock=clock)
 
     @classmethod

@@ -173,8 +173,8 @@ def _unexpected_events(estimate: Estimate, shards: Shards[Cohort]) -> Iterator[F
         if abs(observed - expected) > allowed:
             yield Flag(
                 "events not as expected",
-                f"The {cause.exposure.noun} '{cause.label}' has {counted(observed, 'event')}, where "
-                f"the fit expects {expected:,.0f} in the time at risk. Its risks are too "
+                f"The {cause.exposure.noun} '{cause.label}' has {counted(observed, 'event')}, "
+                f"where the fit expects {expected:,.0f} in the time at risk. Its risks are too "
                 f"{'low' if observed > expected else 'high'} for these subjects.",
             )
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from jointsurv.arrays import Floats, Ints, owners
+from jointsurv.arrays import Floats, Ints, offsets_of, owners
 from jointsurv.data.assembly import assemble_histories
-from jointsurv.data.cohort import CENSORED, Cohort, Rows
+from jointsurv.data.cohort import Cohort, Rows
 from jointsurv.data.shards import LocalShards
 from jointsurv.data.tables import UserTable
 from jointsurv.design.layout import Layout
@@ -20,9 +20,12 @@ from jointsurv.design.parameters import Params, flattened
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import bind
 from jointsurv.errors import ModelError
+from jointsurv.simulation.events import Course, Events
 from jointsurv.simulation.hazards import Hazards
+from jointsurv.simulation.tables import from_labels, plain_column, subjects_table
 from jointsurv.spec import expressions, limits
 from jointsurv.spec.baselines import BASELINES
+from jointsurv.spec.histories import VISITS
 from jointsurv.spec.model import Specification
 
 Covariates = Callable[[np.random.Generator, int], Any] | Any
@@ -59,18 +62,12 @@ class Recruitment:
         limits.require(follow_up[1] / self.gap, limits.ROWS_A_SUBJECT, "visits a subject")
 
 
-def _column(text: str) -> str:
-    if (name := expressions.dotted_name(expressions.parse(text))) is None:
-        raise ModelError(f"To be simulated, '{text}' must be a plain column.")
-    return name
-
-
 def _response(text: str) -> tuple[str, Callable[[Floats], Floats]]:
     """A response's column, and the way back to it from the modelled scale."""
     node = expressions.parse(text)
     if isinstance(node, ast.Call) and (name := expressions.function_name(node)) in _INVERSES:
-        return _column(ast.unparse(node.args[0])), _INVERSES[name]
-    return _column(text), np.asarray
+        return plain_column(ast.unparse(node.args[0])), _INVERSES[name]
+    return plain_column(text), np.asarray
 
 
 class _Simulator:
@@ -79,9 +76,9 @@ class _Simulator:
             raise ModelError("To be simulated, a model needs a number as its origin.")
         design.check(spec.origin)
         self.spec, self.design, self.rng, self.origin = spec, design, rng, spec.origin
-        outcome = spec.outcome
-        self.entry_name = _column(outcome.entry) if outcome.entry else None
-        self.exit_name, self.status_name = _column(outcome.exit), _column(outcome.status)
+        self.entry_name = plain_column(spec.outcome.entry) if spec.outcome.entry else None
+        if spec.histories.has_visits and design.gap != np.inf:
+            raise ModelError("This model draws its own visits, so pass gap=float('inf').")
         if design.entry and not self.entry_name:
             raise ModelError("Delayed entry needs Surv(entry, exit, status).")
 
@@ -133,16 +130,19 @@ class _Simulator:
         time = cohort.entry[subject] + np.where(
             number > 0, np.nan_to_num(gap) * (number + jitter), 0
         )
+        return replace(cohort, visits=self.rows(offsets, time).where(time <= cohort.exit[subject]))
+
+    def rows(self, offsets: Ints, time: Floats) -> Rows:
+        """Visits at which every marker is to be measured."""
         measured = {marker.name: np.zeros(len(time)) for marker in self.spec.parsed_markers}
-        return replace(
-            cohort, visits=Rows(offsets, time, {}, measured).where(time <= cohort.exit[subject])
-        )
+        return Rows(offsets, time, {}, measured)
 
     def layout(self, params: Params) -> Layout:
         """Causes and ordinal levels come from the parameters, the rest from a trial draw."""
         spec, names = self.spec, list(flattened(params))
         markers = [marker.name for marker in spec.parsed_markers]
-        causes = list(dict.fromkeys(part for part, _ in names if part not in [*markers, "random"]))
+        others = [*markers, "random", *["membership"] * bool(spec.classes)]
+        causes = list(dict.fromkeys(part for part, _ in names if part not in others))
         cohort = self.with_visits(self.candidates(_BATCH // 4)[0])
         encoding = learn(spec, LocalShards([cohort]), causes)
         changed = []
@@ -171,24 +171,44 @@ class _Simulator:
         chances = np.cumsum(layout.class_chances(parameters, cohort), axis=0)
         classes = (chances[:-1] <= rng.random(count)).sum(axis=0)
         effects = (layout.effect_matrices(parameters) @ z)[classes, :, np.arange(count)].T
-        hazards = Hazards(layout, cohort, parameters, effects)
-        entry, planned = cohort.entry - cohort.origin, cohort.exit - cohort.origin
-        survives = hazards.cumulative(np.arange(count), 0 * entry, entry) < rng.exponential(
-            size=count
-        )
-        kept = np.flatnonzero(survives)[:most]
-        targets = rng.exponential(size=len(kept))
-        has_event = hazards.cumulative(kept, entry[kept], planned[kept]) > targets
-        who = kept[has_event]
-        when = hazards.solve(who, entry[who], planned[who], targets[has_event])
-        rates = np.cumsum(hazards.at(Points(cohort, who, when)), axis=0)
-        exit_, cause = cohort.exit.copy(), np.full(count, CENSORED)
-        exit_[who] = np.maximum(when + cohort.origin, np.nextafter(cohort.entry[who], np.inf))
-        cause[who] = (rates < rng.random(len(who)) * rates[-1]).sum(axis=0)
+        hazards = [
+            Hazards(layout, group, cohort, parameters, effects, classes)
+            for group in layout.by_exposure
+        ]
+        labels = [process.label for process in layout.processes]
+        course = Course(self.spec.histories, labels, hazards, cohort, rng)
+        kept = course.entrants()[:most]
         rows = frame[np.isin(cohort.periods.subject, kept)]
-        cohort = self.with_visits(replace(cohort, exit=exit_, cause=cause).of(kept))
+        cohort, events = self.followed(course, labels, cohort, kept)
         visits = self.visits_table(layout, cohort, parameters, effects[:, kept], first_id)
-        return visits, self.subjects_table(layout, cohort, rows, first_id), len(kept), count
+        return visits, subjects_table(layout, cohort, events, rows, first_id), len(kept), count
+
+    def followed(
+        self, course: Course, labels: list[str], cohort: Cohort, kept: Ints
+    ) -> tuple[Cohort, Events]:
+        """The entrants with their visits and exits, and the events that the study sees."""
+        moves, reach = course.moves(kept), cohort.exit.copy()
+        ending = moves.where(course.is_final(moves) & ~course.needs_visit(moves))
+        reach[ending.subject] = ending.time
+        moves, recurrences = (
+            replace(events, subject=np.searchsorted(kept, events.subject))
+            for events in (moves, course.recurrences(kept, reach))
+        )
+        cohort = self.with_visits(replace(cohort, exit=reach).of(kept))
+        if self.spec.histories.has_visits:
+            is_visit = recurrences.process == labels.index(VISITS)
+            at_entry = Events(np.arange(len(kept)), cohort.entry, 0 * kept)
+            drawn = Events.joined([at_entry, recurrences.where(is_visit)])
+            cohort = replace(
+                cohort, visits=self.rows(offsets_of(drawn.subject, len(kept)), drawn.time)
+            )
+            recurrences = recurrences.where(~is_visit)
+        moves, end = course.as_seen(moves, cohort.visits), cohort.exit.copy()
+        ending = moves.where(course.is_final(moves))
+        end[ending.subject] = ending.time
+        visits = cohort.visits.where(cohort.visits.time <= end[cohort.visits.subject])
+        recurrences = recurrences.where(recurrences.time <= end[recurrences.subject])
+        return replace(cohort, exit=end, visits=visits), Events.joined([moves, recurrences])
 
     def visits_table(
         self, layout: Layout, cohort: Cohort, parameters: Floats, effects: Floats, first_id: int
@@ -205,36 +225,8 @@ class _Simulator:
                 ends = [expressions.parse(text or "None") for text in (family.lower, family.upper)]
                 y = np.clip(y, *map(expressions.literal, ends))
             name, inverse = _response(stated.response)
-            table[name] = (
-                _from_labels(marker.levels)[y.astype(int)] if marker.levels else inverse(y)
-            )
+            table[name] = from_labels(marker.levels)[y.astype(int)] if marker.levels else inverse(y)
         return pd.DataFrame(table)
-
-    def subjects_table(
-        self, layout: Layout, cohort: Cohort, rows: pd.DataFrame, first_id: int
-    ) -> pd.DataFrame:
-        """A row for each stretch between entry and exit over which the covariates hold."""
-        subject, times = cohort.periods.subject, cohort.periods.time
-        is_first = np.append(True, np.diff(subject) > 0)[: len(subject)]
-        start = np.maximum(np.where(is_first, -np.inf, times), cohort.entry[subject])
-        stop = np.minimum(
-            np.where(np.roll(is_first, -1), np.inf, np.roll(times, -1)), cohort.exit[subject]
-        )
-        labels = _from_labels([*(cause.label for cause in layout.causes), self.spec.censored_label])
-        columns: dict[str, Any] = {self.spec.id_column: subject + first_id}
-        columns |= {self.entry_name: start + cohort.shift[subject]} if self.entry_name else {}
-        columns[self.exit_name] = stop + cohort.shift[subject]
-        columns[self.status_name] = labels[
-            np.where(stop == cohort.exit[subject], cohort.cause[subject], CENSORED)
-        ]
-        covariates = {name: rows[name].array for name in rows if name not in columns}
-        return pd.DataFrame(columns | covariates)[stop > start]
-
-
-def _from_labels(labels: Sequence[str]) -> Any:
-    if all(label.lstrip("-").isdecimal() for label in labels):
-        return np.array([int(label) for label in labels])
-    return pd.Categorical(list(labels), list(labels), ordered=True)
 
 
 def simulate(
