@@ -4,24 +4,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jointsurv.design.encoding import Column
+import numpy as np
+
+from jointsurv.data.cohort import Cohort
+from jointsurv.design.encoding import Column, Columns
 from jointsurv.design.layout import Layout
+from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor
 from jointsurv.design.regressors import Regressor
 from jointsurv.errors import ModelError, listing
 from jointsurv.spec import expressions
+from jointsurv.spec.latent import MEMBERSHIP
 from jointsurv.spec.model import label
 
 CANDIDATE = "the candidate"
+_TERMS = {False: CANDIDATE, True: f"{CANDIDATE}'s slope"}
 
 
 @dataclass(frozen=True)
 class Target:
-    """Where a candidate enters: a log hazard, or a marker's level or slope."""
+    """Where a candidate enters: a log hazard, a marker's level or slope, or a class's log odds."""
 
     part: str
     is_hazard: bool = False
     slope: bool = False
+    of_class: int | None = None
 
     @classmethod
     def chosen(cls, layout: Layout, cause: Any, marker: str | None, slope: bool) -> "Target":
@@ -39,30 +46,57 @@ class Target:
     @property
     def name(self) -> tuple[str, str]:
         """Its coefficient's."""
-        return self.part, f"{CANDIDATE}'s slope" if self.slope else CANDIDATE
+        term = _TERMS[self.slope]
+        return self.part, term if self.of_class is None else f"{term}[{self.of_class}]"
 
     def predictor(self, layout: Layout) -> Predictor:
         if self.is_hazard:
             return next(cause.predictor for cause in layout.processes if cause.label == self.part)
         return next(marker.predictor for marker in layout.markers if marker.name == self.part)
 
-    def allowances(self, layout: Layout) -> list["Target"]:
+    def allowances(self, layout: Layout, cohort: Cohort) -> list["Target"]:
         """The candidate's other effects that its test allows for: a hazard's is of a direct one."""
-        markers = layout.markers if self.is_hazard else []
-        return [Target(marker.name, slope=slope) for marker in markers for slope in (False, True)]
+        if not self.is_hazard:
+            return []
+        found = [Target(marker.name) for marker in layout.markers]
+        found += [Target(t.part, slope=True) for t in found if _has_slope(cohort, t.part)]
+        if layout.membership:
+            found += [Target(MEMBERSHIP, of_class=g) for g in range(1, layout.n_classes)]
+        if _are_entangled(layout):
+            others = [each.label for each in layout.processes if each.label != self.part]
+            found += [Target(other, is_hazard=True) for other in others]
+        return found
+
+
+def _has_slope(cohort: Cohort, marker: str) -> bool:
+    """Whether the marker was measured at more than one time."""
+    return bool(np.ptp(Points.of_visits(cohort, marker).time) > 0)
+
+
+def _are_entangled(layout: Layout) -> bool:
+    """Whether one hazard's events bear on another's, other than as a first event's on a marker."""
+    has_frailty = any(each.columns.random for each in layout.encoding.processes)
+    has_histories = len(layout.causes) < len(layout.processes)
+    return has_frailty or has_histories or bool(layout.membership)
 
 
 def with_terms(layout: Layout, targets: Sequence[Target], *regressors: Regressor) -> Layout:
     """The layout with a column for the product of the regressors at each target."""
     time = Regressor(expressions.column(layout.spec.time))
 
-    def extended(name: str, part: Any) -> Any:
-        added = [
-            Column(t.name[1], regressors + (time,) * t.slope) for t in targets if t.part == name
-        ]
-        return replace(part, columns=replace(part.columns, fixed=(*part.columns.fixed, *added)))
+    def extended(columns: Columns, part: str) -> Columns:
+        slopes = dict.fromkeys(target.slope for target in targets if target.part == part)
+        added = [Column(_TERMS[slope], regressors + (time,) * slope) for slope in slopes]
+        return replace(columns, fixed=(*columns.fixed, *added))
 
     known = layout.encoding
-    markers = tuple(map(extended, [marker.name for marker in layout.markers], known.markers))
-    causes = tuple(extended(cause.label, cause) for cause in known.processes)
-    return Layout(layout.spec, replace(known, markers=markers, processes=causes))
+    markers = tuple(
+        replace(own, columns=extended(own.columns, marker.name))
+        for marker, own in zip(layout.markers, known.markers, strict=True)
+    )
+    processes = tuple(
+        replace(own, columns=extended(own.columns, own.label)) for own in known.processes
+    )
+    membership = known.membership and extended(known.membership, MEMBERSHIP)
+    larger = replace(known, markers=markers, processes=processes, membership=membership)
+    return Layout(layout.spec, larger)

@@ -37,7 +37,7 @@ def _row(estimate: Estimate, cohort: Cohort, target: Target, values: Floats) -> 
             raise DataError(found.failure)
         return found
 
-    allowances = target.allowances(estimate.layout)
+    allowances = target.allowances(estimate.layout, cohort)
     full = fitted(estimate, [target, *allowances])
     if estimate.se == "robust" or estimator == "guarded":
         p_value = inference.wald_test(full, [target.name], np.zeros(())).p_value

@@ -13,6 +13,7 @@ from jointsurv.arrays import Floats, Ints
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import in_cohort_order, split
 from jointsurv.design.layout import Layout
+from jointsurv.design.parameters import Coefficients
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import separate
 from jointsurv.errors import ModelError
@@ -103,14 +104,14 @@ class _Larger:
             estimate.estimator == "guarded"
             and entry_check.applies(estimate.layout, estimate.census)
         )
-        self._accuracy = replace(quadrature_of(estimate, _TOLERANCE), split=splits)
+        self._quadrature = replace(quadrature_of(estimate, _TOLERANCE), split=splits)
         self._shards = split(cohort)
-        self._ready = Objective(self._layout, self._shards).ready(self._accuracy.rule, splits)
+        self._ready = Objective(self._layout, self._shards).ready(self._quadrature.rule, splits)
 
     def scores(self, shift: Floats) -> Floats:
         parameters = self._parameters.copy()
         parameters[self.added] = shift
-        found = self._ready.map(_scores, parameters, self._accuracy, self._layout)
+        found = self._ready.map(_scores, parameters, self._quadrature, self._layout)
         return require_finite(self._cohort, in_cohort_order(self._shards, found))
 
 
@@ -137,8 +138,8 @@ def _coefficients(layout: Layout) -> Ints:
 
     A shift's cross-information with a variance has a mean of zero, and only echoes its score.
     """
-    parts: list[Any] = [*layout.markers, *layout.processes]
-    return np.concatenate([np.arange(len(layout.parameters))[part.coefficients] for part in parts])
+    parts = [where for block, where in layout.parameters.blocks if isinstance(block, Coefficients)]
+    return np.concatenate([np.arange(where.start, where.stop) for where in parts])
 
 
 def _predicted(values: Floats, columns: Floats, weights: Floats) -> Floats:
@@ -182,7 +183,7 @@ def subject_scores(estimate: Estimate, cohort: Cohort, target: Target) -> Subjec
     if is_guarded(estimate, target):
         estimate = _trusted(estimate, cohort)
     weights = cohort.case_weights
-    larger = _Larger(estimate, cohort, [target, *target.allowances(estimate.layout)])
+    larger = _Larger(estimate, cohort, [target, *target.allowances(estimate.layout, cohort)])
     whole, at_risk = np.moveaxis(larger.scores(np.zeros(len(larger.added))), 1, 0)
     solved = at_risk if estimate.estimator == "guarded" else whole
     _require_fitted(estimate, solved[:, larger.fitted], weights)
