@@ -22,6 +22,7 @@ from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit import Fit
 from jointsurv.fit.access import any_given, cohort_of, usable
+from jointsurv.fit.classes import classes_of
 from jointsurv.fit.effects import checked_setting, curves_of, settings_between
 from jointsurv.prediction import curves as population
 from jointsurv.prediction.curves import Curves
@@ -29,9 +30,10 @@ from jointsurv.prediction.histories import history
 from jointsurv.prediction.landmarks import Landmark
 from jointsurv.prediction.populations import Setting
 from jointsurv.prediction.terms import Units
-from jointsurv.report import checks, curves, genome, views
+from jointsurv.report import checks, classes, curves, genome, views
 from jointsurv.report import forest as forests
 from jointsurv.report.canvas import axes, axes_for, clock_name, text
+from jointsurv.spec.latent import LATENT
 from jointsurv.spec.model import label
 from jointsurv.threads import using_threads
 
@@ -154,7 +156,7 @@ def incidence(
     """
 
     def table_at(setting: Setting) -> pd.DataFrame:
-        checked_setting(setting, fit.model.hazard_covariates, "The hazards do")
+        checked_setting(fit, setting, of_hazards=True)
         found = _sampled_curves(fit, "incidence", times, start, setting, visits, subjects)
         return population.incidence(found, setting, level)
 
@@ -180,7 +182,7 @@ def mean_trajectory(
     """
 
     def table_at(setting: Setting) -> pd.DataFrame:
-        checked_setting(setting, fit.model.covariates, "The model does")
+        checked_setting(fit, setting)
         found = _sampled_curves(fit, "marker", times, None, setting, visits, subjects)
         return population.trajectories(found, setting, level)
 
@@ -189,6 +191,58 @@ def mean_trajectory(
         table = _by_group(at, table_at)
     rows = table[table.marker == chosen.name]
     return curves.means(_axes(fit, ax), rows, clock_name(fit.model), shown(chosen.response))
+
+
+def _by_class(
+    fit: Fit,
+    what: str,
+    times: ArrayLike | None,
+    start: float | None,
+    level: float,
+    visits: Any,
+    subjects: Any,
+) -> pd.DataFrame:
+    classes_of(fit)
+    if times is None and start is None:
+        times = classes.followed_times(fit.estimate)
+    with using_threads(fit.threads):
+        found = _sampled_curves(fit, what, times, start, {LATENT: 0}, visits, subjects)
+        return classes.by_class(found, level)
+
+
+def class_trajectories(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    marker: str | None = None,
+    times: ArrayLike | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """A marker's mean in each latent class, from `Fit.mean_trajectory`. By default, the first's.
+
+    The legend has the classes' shares of the source population.
+    """
+    chosen = fit.model.parsed_markers[_marker_place(fit, marker)]
+    table = _by_class(fit, "marker", times, None, level, visits, subjects)
+    rows = table[table.marker == chosen.name]
+    return classes.trajectories(_axes(fit, ax), rows, clock_name(fit.model), shown(chosen.response))
+
+
+def class_incidence(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    times: ArrayLike | None = None,
+    start: float | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each cause's incidence in each latent class, from `Fit.cumulative_incidence`."""
+    table = _by_class(fit, "incidence", times, start, level, visits, subjects)
+    return classes.incidence(_axes(fit, ax), table, clock_name(fit.model))
 
 
 def contrast(

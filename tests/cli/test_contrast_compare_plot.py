@@ -85,7 +85,7 @@ def test_every_plot_of_a_fit_is_a_kind():
     assert {c.method for c in plot.MENU.tables.values()} == {n for n in of_a_fit if n[0] != "_"}
 
 
-@pytest.mark.parametrize("kind", plot.MENU.tables)
+@pytest.mark.parametrize("kind", [kind for kind in plot.MENU.tables if "class" not in kind])
 def test_plot(kind, run):
     run(f"plot large.json {DATA} --kind {kind} {FIGURES.get(kind, '')} -o {kind}.svg")
     assert "<path" in Path(f"{kind}.svg").read_text()

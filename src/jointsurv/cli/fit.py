@@ -6,6 +6,7 @@ import json
 import tempfile
 from argparse import Namespace
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,9 @@ def _as_json(fit: Fit) -> str:
     }
     if fit.estimate.entry_check:
         found["maximum"] = nested(fit.entry_check().likelihood)
+    if fit.estimate.classes and fit.converged:
+        found["classes"] = asdict(fit.estimate.classes)
+        found["search"] = fit.search and asdict(fit.search)
     # JSON has no NaN or infinity, which a fit that did not converge may hold.
     return json.dumps(json.loads(json.dumps(found), parse_constant=lambda _: None), indent=2)
 

@@ -77,6 +77,8 @@ def add_model_flags(parser: ArgumentParser) -> None:
     add("--entry-handling", metavar="NAME", help="entrants (default), source, ignore or reset")
     add("--covariance", metavar="NAME", help="unstructured (default), block or diagonal")
     add("--mass-points", type=int, metavar="N", help="discrete random effects, with N points")
+    add("--classes", type=int, metavar="N", help="latent classes, with 'latent' in formulas")
+    add("--membership", metavar="FORMULA", help="the classes' log odds, such as '~ sex'")
     add("--censored", metavar="STATUS", help="the status that means censoring (default 0)")
     add("--id", metavar="COLUMN", help="the subject id, where no bar term names it")
 
@@ -104,7 +106,9 @@ def add_fit_flags(parser: ArgumentParser) -> None:
         help="hold a parameter at a value (repeatable)",
     )
     add("--start", type=Input, metavar="FIT", help="a stored fit to start from")
-    add("--n-starts", type=int, metavar="N", help="starts to try with mass points (default 10)")
+    add(
+        "--n-starts", type=int, metavar="N", help="for mass points or each added class (default 10)"
+    )
     add("--max-steps", type=int, metavar="N", help="the most Newton steps (default 100)")
     add("--max-rank", type=int, metavar="N", help="the most directions to integrate (default 8)")
     add("--tolerance", type=float, metavar="X", help="of each subject's integral (default 1e-5)")

@@ -15,6 +15,10 @@ _CHOICES = [
     Choice(
         "contrast", "a difference", ("what", "times", "start", "at", "level"), ("between",), False
     ),
+    Choice(
+        "class_trajectories", "a marker's mean by class", ("marker", "times", "level"), (), False
+    ),
+    Choice("class_incidence", "incidence by class", ("times", "start", "level"), needs_data=False),
     Choice("baselines", "hazards at typical values", ("times", "level"), needs_data=False),
     Choice("subject", "one subject's forecast", ("marker", "level"), ("id", "landmark", "horizon")),
     Choice("calibration", "observed and predicted", (*_WINDOW, "groups", "level"), ("landmark",)),

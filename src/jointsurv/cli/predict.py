@@ -16,6 +16,10 @@ MENU = Menu(
         ),
         "random-effects": Choice("random_effects", "posterior means and spreads", _GIVEN),
         "mass-point-weights": Choice("mass_point_weights", "the chance of each point", _GIVEN),
+        "class-probabilities": Choice("class_probabilities", "the chance of each class", _GIVEN),
+        "class-shares": Choice(
+            "class_shares", "in the source and among entrants", needs_data=False
+        ),
         "incidence": Choice(
             "cumulative_incidence",
             "the mean risk, with markers unknown",

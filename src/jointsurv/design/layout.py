@@ -40,9 +40,9 @@ class Layout:
             sources[own.label] = effects.add(own.label, own.columns.random, {}, others=fixed)
         self.distribution, self.random = effects.add_distribution(spec, parameters)
         self.n_classes = spec.classes or self.distribution.n_classes
-        self.membership = encoding.membership and Membership.compiled(
-            encoding.membership, self.n_classes, parameters
-        )
+        self.membership: Membership | None = None
+        if encoding.membership:
+            self.membership = Membership.compiled(encoding.membership, self.n_classes, parameters)
         self.processes = [
             Process.compiled(spec, own, encoding.first_entry, parameters, effects, sources)
             for own in encoding.processes

@@ -9,13 +9,15 @@ from jointsurv.arrays import Floats
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.shards import Shards
 from jointsurv.diagnostics import entry, residuals, risk_sets
-from jointsurv.errors import counted
+from jointsurv.errors import counted, listing
 from jointsurv.estimation.estimate import Estimate, Flag
 from jointsurv.prediction.posterior import factors
 
 # These thresholds are rules of thumb, and docs/diagnostics.md lists them.
 _EVENTS_A_PARAMETER = 10
 _FEW_AT_RISK = 10
+_FEW_MEMBERS = 20
+_CERTAINTY = 0.7
 _LOW_SURVIVAL = 0.25
 _MANY_SUBJECTS = 0.01
 _MOSTLY = 0.5
@@ -39,6 +41,33 @@ def _sparse_causes(estimate: Estimate) -> Iterator[Flag]:
             )
 
 
+def _weak_classes(estimate: Estimate) -> Iterator[Flag]:
+    if estimate.classes is None or estimate.failure:
+        return
+    advice = "Compare a fit with fewer classes."
+    for g, share in enumerate(estimate.classes.posterior):
+        members = share * estimate.census.subjects
+        if members < _FEW_MEMBERS:
+            yield Flag(
+                "small class",
+                f"Class {g} holds about {counted(round(members), 'subject')}, so it may describe "
+                f"a few outliers, and its intervals may be inexact. {advice}",
+            )
+    if vague := [g for g, chance in enumerate(estimate.classes.certainty) if chance < _CERTAINTY]:
+        yield Flag(
+            "overlapping classes",
+            f"The data rarely tell who is in class {listing(vague)}: those for whom it is "
+            f"likeliest, if any, have on average less than a {_CERTAINTY:.0%} chance of being in "
+            f"it. {advice}",
+        )
+    if estimate.search and estimate.search.reached == 1:
+        yield Flag(
+            "maximum reached once",
+            f"Only 1 of {counted(estimate.search.starts, 'start')} reached this maximum, so a "
+            "higher one may have been missed. Fit again with a larger n_starts.",
+        )
+
+
 def without_data(estimate: Estimate) -> tuple[Flag, ...]:
     """The flags that need only the estimate."""
     failure = [Flag("not converged", estimate.failure)] if estimate.failure else []
@@ -46,7 +75,7 @@ def without_data(estimate: Estimate) -> tuple[Flag, ...]:
         Flag("boundary fit", f"The data support fewer random effects than the model has: {edge}.")
         for edge in estimate.boundary
     ]
-    return (*failure, *edges, *_sparse_causes(estimate))
+    return (*failure, *edges, *_sparse_causes(estimate), *_weak_classes(estimate))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jointsurv.arrays import Floats
+from jointsurv.arrays import Floats, Ints
 from jointsurv.design.layout import Layout
 from jointsurv.design.marker import MarkerModel
 from jointsurv.design.predictor import Predictor
@@ -19,6 +19,7 @@ from jointsurv.estimation.far_origin import EarlySpread
 _HAZARD_SPREAD = 12
 _MARKER_SPREAD = 25
 _LEAST_SHAPE = 0.02
+_CLASS_LOG_ODDS = 14  # About one in a million.
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,25 @@ class _SmallShape:
         return any(shape is not None and shape < _LEAST_SHAPE for shape in shapes)
 
 
-Limit = _RandomSpread | _FixedSpread | _TooLarge | _SmallShape | EarlySpread
+@dataclass(frozen=True)
+class _UnequalClasses:
+    places: Ints  # Membership's, classes by columns.
+    means: Floats  # Of its columns.
+    message = (
+        "One class's share of the source population runs to zero, or another's to one because all "
+        "but a few of that class have an event before entry. Fit fewer classes, let less differ "
+        "between their hazards, or take a later origin."
+    )
+
+    def is_passed(self, parameters: Floats, effects: Floats) -> bool:
+        return bool(np.ptp(np.append(parameters, 0)[self.places] @ self.means) > _CLASS_LOG_ODDS)
+
+
+Limit = _RandomSpread | _FixedSpread | _TooLarge | _SmallShape | _UnequalClasses | EarlySpread
+
+
+def of_membership(places: Ints, means: Floats) -> list[Limit]:
+    return [_UnequalClasses(places, means)]
 
 
 def of_marker(

@@ -168,6 +168,21 @@ def _require_comparable(estimates: Mapping[str, Estimate]) -> None:
         require_likelihood(estimate, "a comparison")
 
 
+def _of_classes(estimate: Estimate) -> dict[str, float | None]:
+    """The ICL is BIC plus twice the total entropy of the subjects' classes."""
+    shares = estimate.classes.source if estimate.classes else (1.0,)
+    entropy = estimate.classes.entropy if estimate.classes else 1.0
+    doubt = (1 - entropy) * estimate.census.weight * np.log(len(shares))
+    return {
+        "classes": len(shares),
+        "icl": information_criteria(estimate)[1] + 2 * doubt,
+        "entropy": entropy,
+        "smallest": min(shares),
+        "starts": estimate.search.starts if estimate.search else 0,
+        "reached": estimate.search.reached if estimate.search else 0,
+    }
+
+
 def comparison(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
     if not estimates:
         raise ModelError("There are no fits to compare.")
@@ -179,6 +194,8 @@ def comparison(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
     table = table.assign(
         delta_aic=table.aic - table.aic.min(), delta_bic=table.bic - table.bic.min()
     )
+    if any(estimate.classes for estimate in estimates.values()):
+        table = table.join(pd.DataFrame(map(_of_classes, estimates.values()), table.index))
     guarded = [estimate.estimator == "guarded" for estimate in estimates.values()]
     if any(guarded):
         table["describes"] = np.where(guarded, "the maximum, not its guarded estimates", "the fit")
@@ -201,6 +218,10 @@ def likelihood_ratio(first: Estimate, second: Estimate) -> Test:
     _require_comparable({"first": first, "second": second})
     for estimate in (first, second):
         require_maximum(estimate, "likelihood-ratio test", "fit.wald_test() on the larger fit")
+    if (first.layout.spec.classes or 1) != (second.layout.spec.classes or 1):
+        raise ModelError(
+            "Between numbers of latent classes the statistic is not chi-squared. Use compare()."
+        )
     small, large = sorted((first, second), key=lambda estimate: estimate.n_free)
     df, statistic = large.n_free - small.n_free, 2 * (large.loglik - small.loglik)
     if not df or statistic < -0.01 or not _nests(small, large):

@@ -187,6 +187,7 @@ class _Starter:
             free = self._free(where)
             refuse_collinear(gram.means[np.ix_(free, free)], [names[k] for k in free], "membership")
             self._scale(where, gram.means, gram.largest)
+        self.limits += extremes.of_membership(membership.places, gram.means[0])
 
     def effects(self, root: Floats) -> Floats:
         """Each effect's coefficients on (1, z), were the random effects normal with this root.

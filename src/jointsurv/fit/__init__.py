@@ -14,7 +14,7 @@ from jointsurv.data.shards import split
 from jointsurv.diagnostics import flags as flagging
 from jointsurv.estimation import inference
 from jointsurv.estimation.estimate import Estimate, Flag, Optimisation
-from jointsurv.fit import diagnostics, effects, estimates, predictions, scans, validation
+from jointsurv.fit import classes, diagnostics, effects, estimates, predictions, scans, validation
 from jointsurv.io.files import PathLike
 from jointsurv.report import summary
 from jointsurv.threads import using_threads
@@ -44,6 +44,11 @@ class Fit:
     predict_markers = predictions.predict_markers
     random_effects = predictions.random_effects
     mass_point_weights = predictions.mass_point_weights
+
+    class_probabilities = classes.class_probabilities
+    class_shares = classes.class_shares
+    entropy = property(classes.entropy)
+    search = property(classes.search)
 
     cumulative_incidence = effects.cumulative_incidence
     mean_trajectory = effects.mean_trajectory

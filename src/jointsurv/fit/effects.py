@@ -17,13 +17,19 @@ from jointsurv.prediction.curves import Curves
 from jointsurv.prediction.landmarks import sorted_times
 from jointsurv.prediction.populations import Population, Setting
 from jointsurv.prediction.quantities import KINDS
+from jointsurv.spec.latent import LATENT
 from jointsurv.threads import using_threads
 
 if TYPE_CHECKING:
     from jointsurv.fit import Fit
 
 
-def checked_setting(at: Setting | None, known: Collection[str], whose: str) -> Setting:
+def checked_setting(fit: Fit, at: Setting | None, of_hazards: bool = False) -> Setting:
+    spec = fit.model
+    known = (spec.hazard_covariates if of_hazards else spec.covariates) + [LATENT] * bool(
+        spec.classes
+    )
+    whose = "The hazards do" if of_hazards else "The model does"
     if not isinstance(at, Mapping | None):
         raise ModelError("at must be a dict of covariates' values.")
     if unknown := [name for name in at or () if name not in known]:
@@ -84,13 +90,13 @@ def cumulative_incidence(
         times: On the model's clock, which under `"reset"` is the time since entry.
         start: By default, the origin.
         at: Covariate values to give everyone, which standardises the curve over the rest. It must
-            set any covariate that changes during follow-up.
+            set any covariate that changes during follow-up. `latent` sets the latent class.
         level: Adds the risk's `std_error`, and a pointwise band from `lower` to `upper`.
         visits: Needed only for covariates that `subjects` lacks. Markers are not read.
         subjects: Whose covariates to average over. By default, the fitted subjects. None are
             needed if `at` sets every covariate, or there is no covariate.
     """
-    at = checked_setting(at, fit.model.hazard_covariates, "The hazards do")
+    at = checked_setting(fit, at, of_hazards=True)
     with using_threads(fit.threads):
         found = curves_of(fit, "incidence", times, start, at, visits, subjects)
         return curves.incidence(found, at, level)
@@ -111,7 +117,7 @@ def mean_trajectory(
     response. Returns `time`, `marker`, `mean`, `std_error`, and a pointwise band from `lower` to
     `upper`. Arguments are those of `cumulative_incidence`.
     """
-    at = checked_setting(at, fit.model.covariates, "The model does")
+    at = checked_setting(fit, at)
     with using_threads(fit.threads):
         found = curves_of(fit, "marker", times, None, at, visits, subjects)
         return curves.trajectories(found, at, level)
@@ -121,8 +127,8 @@ def settings_between(fit: Fit, between: Any, at: Setting | None) -> tuple[Settin
     pairs = between if isinstance(between, Mapping) else {}
     if not pairs or any(np.shape(pair) != (2,) for pair in pairs.values()):
         raise ModelError('between must give two values for a covariate, as in {"trt": [0, 1]}.')
-    checked_setting(pairs, fit.model.covariates, "The model does")
-    at = checked_setting(at, fit.model.covariates, "The model does")
+    checked_setting(fit, pairs)
+    at = checked_setting(fit, at)
     if twice := [name for name in pairs if name in at]:
         raise ModelError(f"between and at both set {listing(twice)}.")
     first, second = (

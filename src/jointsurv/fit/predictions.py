@@ -155,7 +155,7 @@ def predict_markers(
     return _tidy(known, grid, "marker", names, np.swapaxes(found, 1, 2), forecasts.COLUMNS)
 
 
-def _posterior(
+def subjects_posterior(
     fit: Fit, visits: Any, subjects: Any, events: Any, landmark: Landmark, given: posterior.Given
 ) -> tuple[Cohort, Floats]:
     estimate = usable(fit, "random effects")
@@ -185,7 +185,7 @@ def random_effects(
     They are conditional on all of a subject's data, or on what is known at a `landmark`. With
     `given="entry"` they are conditional only on survival to entry: the entrant distribution.
     """
-    cohort, found = _posterior(fit, visits, subjects, events, landmark, given)
+    cohort, found = subjects_posterior(fit, visits, subjects, events, landmark, given)
     names = fit.estimate.layout.random_names
     mean, sd = np.hsplit(found[:, : 2 * len(names)], 2)
     keys = {"id": cohort.ids.repeat(len(names)), "effect": names * len(cohort)}
@@ -207,6 +207,6 @@ def mass_point_weights(
     """
     if not (count := fit.model.n_mass_points):
         raise ModelError("This model has no mass points.")
-    cohort, found = _posterior(fit, visits, subjects, events, landmark, given)
+    cohort, found = subjects_posterior(fit, visits, subjects, events, landmark, given)
     keys = {"id": cohort.ids.repeat(count), "point": np.tile(np.arange(count), len(cohort))}
     return pd.DataFrame(keys | {"weight": found[:, -count:].ravel()})

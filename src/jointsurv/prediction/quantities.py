@@ -116,7 +116,9 @@ class Kind:
     def covariates(self, estimate: Estimate) -> list[str]:
         """Those that it may depend on."""
         spec = estimate.layout.spec
-        return spec.marker_covariates if self.of_markers else spec.hazard_covariates
+        if self.of_markers:
+            return list(dict.fromkeys(spec.marker_covariates + spec.membership_covariates))
+        return spec.hazard_covariates
 
     def at(self, estimate: Estimate, times: Floats, start: float | None) -> "partial[Floats]":
         origin = estimate.layout.spec.clock_origin

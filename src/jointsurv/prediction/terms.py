@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,12 +30,20 @@ def term_places(cause: Process) -> list[int]:
     return list(range(cause.baselines[-1].stop, cause.coefficients.stop))
 
 
-def _values(cause: Process, place: int) -> Predictor:
-    """What a coefficient multiplies. For ONE: the offsets and any frailty."""
-    return tuple(replace(t, multiplier=ONE) for t in cause.predictor if t.multiplier == place)
+class _Values(NamedTuple):
+    """What a coefficient multiplies."""
+
+    predictor: Predictor
+    by_class: tuple[float, ...]  # A further factor.
 
 
-def _sums(shard: Cohort, estimate: Estimate, terms: list[Predictor]) -> Floats:
+def _values(estimate: Estimate, cause: Process, place: int) -> _Values:
+    """For ONE: the offsets and any frailty."""
+    terms = tuple(replace(t, multiplier=ONE) for t in cause.predictor if t.multiplier == place)
+    return _Values(terms, (1.0,) if place == ONE else tuple(estimate.layout.class_scales[:, place]))
+
+
+def _sums(shard: Cohort, estimate: Estimate, terms: list[_Values]) -> Floats:
     given = factors(estimate, shard)
     # A row's covariates hold from just after its time.
     entry = shard.entry + 1e-9 * (shard.exit - shard.entry)
@@ -43,13 +51,14 @@ def _sums(shard: Cohort, estimate: Estimate, terms: list[Predictor]) -> Floats:
     for row, time in enumerate((entry, (shard.entry + shard.exit) / 2)):
         points = Points.at(shard, time)
         for k, term in enumerate(terms):
-            centres, variances = class_moments(estimate, given, term, points)
-            moments = np.array([centres, centres**2 + variances])
+            centres, variances = class_moments(estimate, given, term.predictor, points)
+            scale = np.array(term.by_class)[:, None]
+            moments = np.array([scale * centres, scale**2 * (centres**2 + variances)])
             sums[row, :, k] = (given.shares * moments).sum(axis=1) @ shard.case_weights
     return sums
 
 
-def _moments(estimate: Estimate, cohort: Cohort, terms: list[Predictor]) -> tuple[Floats, Floats]:
+def _moments(estimate: Estimate, cohort: Cohort, terms: list[_Values]) -> tuple[Floats, Floats]:
     """Means and variances over subjects, by term: at entry, then halfway through follow-up."""
     distinct = list(dict.fromkeys(terms))
     sums = np.sum(split(cohort).map(_sums, estimate, distinct), axis=0)
@@ -59,7 +68,7 @@ def _moments(estimate: Estimate, cohort: Cohort, terms: list[Predictor]) -> tupl
 
 def typical_values(estimate: Estimate, cohort: Cohort, cause: Process) -> tuple[Floats, float]:
     """Each term's mean halfway through follow-up, and that of what has no coefficient."""
-    terms = [_values(cause, place) for place in [*term_places(cause), ONE]]
+    terms = [_values(estimate, cause, place) for place in [*term_places(cause), ONE]]
     means = _moments(estimate, cohort, terms)[0][1]
     return means[:-1], float(means[-1])
 
@@ -76,7 +85,7 @@ def best_known_values(estimate: Estimate, cause: Process, baseline: Floats) -> F
     return np.asarray(-inverse @ (covariance @ baseline / scale) / scale)
 
 
-def _standard_deviations(estimate: Estimate, cohort: Cohort, terms: list[Predictor]) -> Floats:
+def _standard_deviations(estimate: Estimate, cohort: Cohort, terms: list[_Values]) -> Floats:
     """At entry, unless a term only varies later. NaN for an indicator."""
     means, variances = _moments(estimate, cohort, terms)
     varies = variances[0] > 1e-6 * variances[1]
@@ -120,7 +129,9 @@ def hazard_ratios(
     rows = np.flatnonzero(np.isnan(units))
     if len(rows):
         assert cohort is not None
-        units[rows] = _standard_deviations(estimate, cohort, [_values(*pairs[k]) for k in rows])
+        units[rows] = _standard_deviations(
+            estimate, cohort, [_values(estimate, *pairs[k]) for k in rows]
+        )
     is_sd = np.isin(np.arange(len(units)), rows) & ~np.isnan(units)
     units = np.nan_to_num(units, nan=1)
     with np.errstate(over="ignore"):

@@ -12,10 +12,15 @@ from jointsurv.diagnostics.incidence_check import fitted_and_observed
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import critical_value
 from jointsurv.prediction import baselines, terms
-from jointsurv.report import checks, curves, forest, views
+from jointsurv.prediction.curves import Curves
+from jointsurv.prediction.populations import Population
+from jointsurv.prediction.quantities import KINDS
+from jointsurv.report import checks, classes, curves, forest, views
 from jointsurv.report.canvas import clock_name
 from jointsurv.report.page import Chapter, Figure
 from jointsurv.report.summary import Section
+
+_MOST_AVERAGED = 1_000  # Patterns of covariates, for a curve.
 
 
 def _hazards(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
@@ -37,6 +42,33 @@ def _hazards(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
     clock = clock_name(estimate.layout.spec)
     draw = partial(curves.baselines, table=table, clock=clock, name="Hazard at typical values")
     return Chapter("Hazards", [*figures, Figure("Baseline hazards", caption, draw)])
+
+
+def _classes(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
+    """A population's curve cannot follow a covariate that changes, so it is then left out."""
+    clock = clock_name(estimate.layout.spec)
+    caption = (
+        f"With everyone put in each class in turn, and pointwise {100 * level:g}% bands. The "
+        "legend has the classes' shares of the source population."
+    )
+
+    def by_class(what: str) -> pd.DataFrame | None:
+        names = KINDS[what].covariates(estimate)
+        if estimate.census.changing.keys() & set(names):
+            return None
+        population = Population.of(cohort, names).sample(_MOST_AVERAGED)
+        times = classes.followed_times(estimate)
+        return classes.by_class(Curves(estimate, population, KINDS[what], times, None), level)
+
+    chapter = Chapter("Latent classes")
+    if estimate.layout.markers and (table := by_class("marker")) is not None:
+        for name, rows in table.groupby("marker", sort=False):
+            draw = partial(classes.trajectories, table=rows, clock=clock, name=str(name))
+            chapter.figures.append(Figure(f"Mean {name} by class", caption, draw))
+    if estimate.layout.causes and (table := by_class("incidence")) is not None:
+        draw = partial(classes.incidence, table=table, clock=clock)
+        chapter.figures.append(Figure("Incidence by class", caption, draw))
+    return chapter
 
 
 def _at_risk(estimate: Estimate, cohort: Cohort) -> Figure:
@@ -130,4 +162,7 @@ def chapters(estimate: Estimate, cohort: Cohort, level: float) -> list[Chapter]:
         return [follow_up]
     delayed = np.any(cohort.entry > cohort.origin)
     middle = _entry(estimate, cohort, follow_up.figures[0]) if delayed else follow_up
-    return [_hazards(estimate, cohort, level), middle, _checks(estimate, cohort, level)]
+    found = [_hazards(estimate, cohort, level), middle, _checks(estimate, cohort, level)]
+    if estimate.classes and (by_class := _classes(estimate, cohort, level)).figures:
+        found.insert(0, by_class)
+    return found

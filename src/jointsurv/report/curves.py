@@ -12,7 +12,7 @@ from jointsurv.report.canvas import GREY, band, cause_name, guide, headroom, lab
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
+DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
 
 
 def at_risk(ax: Axes, table: pd.DataFrame, clock: str) -> Axes:
@@ -31,7 +31,7 @@ def risks(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
     colours = {cause: f"C{k}" for k, cause in enumerate(table.cause.unique())}
     groups = table.groupby(table.get("group", np.zeros(len(table))), sort=False)
     for place, (group, of_group) in enumerate(groups):
-        dashes = _DASHES[place % len(_DASHES)]
+        dashes = DASHES[place % len(DASHES)]
         for cause, rows in of_group.groupby("cause", sort=False):
             label = cause_name(f"{cause}, {group}" if "group" in table else str(cause))
             if "lower" in rows:

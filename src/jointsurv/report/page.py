@@ -66,7 +66,7 @@ def _formulas(estimate: Estimate) -> list[tuple[str, str]]:
             found += [(f"{kind} {name}", formula) for name, formula in given.items()]
         else:
             found += [(kind, text) for text in ([given] if isinstance(given, str) else given or [])]
-    return found
+    return found + [("Membership", text) for text in [spec.membership] if text]
 
 
 def _other_data(estimate: Estimate, cohort: Cohort) -> dict[str, str]:

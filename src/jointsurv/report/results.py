@@ -10,6 +10,7 @@ from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import information_criteria, wald_table
 from jointsurv.io.writers import number, p_value
+from jointsurv.spec.latent import MEMBERSHIP
 
 # A rank that orders the sections, the section, the term, its estimate and its p-value.
 Row = tuple[int, str, str, str, str]
@@ -41,6 +42,7 @@ def _parameter_rows(estimate: Estimate, level: float, digits: int) -> Iterator[R
     causes = [cause.label for cause in layout.causes]
     titles = {marker.name: f"Marker {marker.name}" for marker in layout.markers}
     titles["random"] = "Random effects"
+    titles.setdefault(MEMBERSHIP, "Log odds of a class against class 0")
     rows = wald_table(estimate, level).to_dict("records")
     for place, ((part, term), row) in enumerate(zip(layout.parameters.names, rows, strict=True)):
         if part in causes:
@@ -58,6 +60,10 @@ def _count_rows(estimate: Estimate) -> Iterator[Row]:
     counts |= {f"Values of {marker}": count for marker, count in census.values.items()}
     for name, count in counts.items():
         yield 4, "Data", name, f"{count:,}", ""
+    if estimate.classes:
+        for g, share in enumerate(estimate.classes.source):
+            yield 5, "Fit", f"Share of class {g}", f"{share:.1%}", ""
+        yield 5, "Fit", "Relative entropy", f"{estimate.classes.entropy:.2f}", ""
     if estimate.estimator == "guarded":
         yield 5, "Fit", "Estimator", "guarded", ""
     if not np.isnan(estimate.loglik):

@@ -16,7 +16,7 @@ from jointsurv.errors import counted
 from jointsurv.estimation.estimate import EntryCheck, Estimate, Flag
 from jointsurv.estimation.inference import information_criteria, wald_table
 from jointsurv.io.writers import number, p_value
-from jointsurv.report import guard
+from jointsurv.report import classes, guard
 
 _WIDTH = 100
 _STYLE = """
@@ -64,6 +64,8 @@ def facts(estimate: Estimate) -> dict[str, str]:
         found["Weights"] = f"{estimate.weights}, summing to {census.weight:,.6g}"
     if estimate.failure:
         return found
+    if estimate.classes:
+        found["Classes"] = classes.fact(estimate, estimate.classes)
     if verdict := guard.verdict(estimate):
         found["Entry check"] = verdict
     is_guarded = estimate.estimator == "guarded"
@@ -137,6 +139,16 @@ def sections(estimate: Estimate, level: float) -> list[Section]:
     if layout.effects.random:
         kind = layout.distribution.title
         found.append(Section(f"Random effects ({kind})", table.iloc[layout.random]))
+    if layout.membership and layout.n_classes > 1:
+        odds = table.iloc[layout.membership.places[1:].ravel()]
+        found.append(Section("Membership (log odds against class 0)", odds))
+    if estimate.classes and not estimate.failure:
+        shares = classes.shares_table(estimate.classes).map("{:.1%}".format, na_action="ignore")
+        found.append(
+            Section(
+                "Classes' shares", shares.fillna("").rename("class {}".format).rename_axis(None)
+            )
+        )
     for cause in layout.processes:
         part = table.iloc[cause.coefficients].copy()
         if not estimate.failure and cause.baselines[-1].stop < cause.coefficients.stop:
