@@ -26,6 +26,7 @@ nav:
   - from-r.md
   - The model:
       - likelihood.md
+      - guard.md
       - origin.md
       - models.md
       - formulas.md
