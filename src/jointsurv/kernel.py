@@ -27,6 +27,8 @@ ONE = -1
 """In place of a constant, multiplier, effect or column: the number 1."""
 MAX_RANK: int = _kernel.MAX_RANK
 """The most directions of z that rows may depend on."""
+MIN_SPHERE_RANK: int = _kernel.MIN_SPHERE_RANK
+"""From this rank on, spheres take the place of a grid that is over 8 times `max_nodes`."""
 MAX_NODES = 2**21
 """The default limit on one subject's grid."""
 
@@ -207,7 +209,7 @@ def integrate(
     if unknown := set(outputs) - set(get_args(Output)):
         raise ValueError(f"Unknown outputs {sorted(unknown)}. Choose from {get_args(Output)}.")
     structure = _compiled(problem.structure)
-    fewest = _kernel.MIN_SPHERE_RANK if order is None else _kernel.MAX_GRID_RANK + 1
+    fewest = MIN_SPHERE_RANK if order is None else _kernel.MAX_GRID_RANK + 1
     spheres = None
     if fewest <= structure.rank <= MAX_RANK and tolerance > 0:
         spheres = _spheres(structure.rank, tolerance if order is None else 1.0)

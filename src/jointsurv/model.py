@@ -19,10 +19,10 @@ from jointsurv.design.learning import learn
 from jointsurv.design.parameters import Params
 from jointsurv.diagnostics.flags import flags
 from jointsurv.errors import ConvergenceWarning, ModelError
-from jointsurv.estimation.cost import DEFAULT_MAX_RANK
 from jointsurv.estimation.fitting import FitOptions, estimate
 from jointsurv.fit import Fit
 from jointsurv.io.files import PathLike
+from jointsurv.kernel import MAX_RANK
 from jointsurv.likelihood.prepared import Likelihood
 from jointsurv.spec.entry import ENTRY_TREATMENTS
 from jointsurv.spec.model import Specification
@@ -37,7 +37,7 @@ def read_options(
     drop: Collection[str] = (),
     allow_early_visits: bool = False,
     start: Params | Fit = None,
-    max_rank: int = DEFAULT_MAX_RANK,
+    max_rank: int = MAX_RANK,
     **rest: Any,
 ) -> tuple[DataOptions, FitOptions]:
     """The options of `JointModel.fit`, checked: how to read the tables, and how to fit."""
@@ -117,7 +117,7 @@ class JointModel(Specification):
         start: Params | Fit = None,
         n_starts: int = 10,
         max_steps: int = 100,
-        max_rank: int = DEFAULT_MAX_RANK,
+        max_rank: int = MAX_RANK,
         checkpoint: PathLike | None = None,
         progress: bool | None = None,
     ) -> Fit:

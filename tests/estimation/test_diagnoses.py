@@ -138,13 +138,13 @@ def test_a_variance_of_zero_is_a_boundary_fit(data):
 
 
 def test_a_fit_refines_its_quadrature_until_it_does_not_matter(data, monkeypatch):
-    monkeypatch.setattr("jointsurv.estimation.fitting.LARGEST_SHIFT", 1e-4)
+    monkeypatch.setattr("jointsurv.estimation.solver.LARGEST_SHIFT", 1e-4)
     exact = MODEL.fit(*data, tolerance=1e-11)
     refined = MODEL.fit(*data, tolerance=1e-4)
     assert refined.optimisation.tolerance < 1e-4
     assert refined.optimisation.quadrature_shift <= 1e-4
     assert_same_fit(exact, refined)
-    monkeypatch.setattr("jointsurv.estimation.fitting.LARGEST_SHIFT", 0)
+    monkeypatch.setattr("jointsurv.estimation.solver.LARGEST_SHIFT", 0)
     assert_fails(MODEL, *data, "finest quadrature")
 
 
@@ -171,13 +171,11 @@ def test_knots_in_the_wrong_unit_are_refused(data):
         MODEL.replace(baseline="spline", knots=[1826, 3652]).fit(*data)
 
 
-@pytest.mark.parametrize(
-    ("count", "message"), [(5, "10 directions.*max_rank=10"), (4, "8 directions.*nodes for most")]
-)
-def test_quadrature_that_would_take_too_long_is_refused(data, count, message):
+def test_a_rank_over_max_rank_is_refused(data):
+    count = 5
     visits, rng, names = data[0].copy(), np.random.default_rng(0), [f"z{k}" for k in range(count)]
     visits[names] = rng.integers(2, size=(len(visits), count))
     markers = [f"{name} ~ t + (1 + t | id)" for name in names]
     model = js.JointModel(markers, "Surv(entry, exit, status) ~ x", time="t", family="binomial")
-    with pytest.raises(js.ModelError, match=message):
-        model.fit(visits, data[1])
+    with pytest.raises(js.ModelError, match=r"10 directions.*max_rank is 8"):
+        model.fit(visits, data[1], max_rank=8)

@@ -4,8 +4,6 @@ Under the right model U- has mean zero, and the maximum and the guarded estimate
 bench/guard.py is the simulation that chose the two thresholds.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.linalg import block_diag, pinvh
 from scipy.special import chdtrc
@@ -49,8 +47,7 @@ def _test(maximum: Solution, exact: bool) -> tuple[float, int]:
     )
     products = lift.T @ products @ lift
     if exact:
-        quadrature = replace(surface.quadrature, split=True)
-        found = surface.sample.objective.sums(maximum.parameters, quadrature, ["hessian"])
+        found = surface.sums(maximum.parameters, ["hessian"], split=True)[0]
         slopes = -chain[split.places].T @ found.before_hessian @ chain @ maximum.inverse / unit
     else:
         slopes = products[size:, :size] @ pinvh(products[:size, :size])

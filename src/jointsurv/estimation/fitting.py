@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -12,40 +11,34 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import Shards
 from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import Params, flattened
-from jointsurv.errors import DataError, ModelError
+from jointsurv.errors import ModelError
 from jointsurv.estimation import constraints, cost, diagnosis, entry_check
 from jointsurv.estimation.estimate import EntryCheck, Estimate, Natural, Optimisation, Settings
-from jointsurv.estimation.guard import find_root
 from jointsurv.estimation.identification import refuse_empty
-from jointsurv.estimation.optimiser import Ending, Stop, approach, maximise
 from jointsurv.estimation.parametrisation import Parametrisation
-from jointsurv.estimation.progress import Checkpoint, progress_line
-from jointsurv.estimation.refinement import LARGEST_SHIFT, Solution, checked
+from jointsurv.estimation.progress import Checkpoint, progress_line, say
+from jointsurv.estimation.refinement import Solution
 from jointsurv.estimation.rough_fit import RoughFit, subsampled
+from jointsurv.estimation.solver import Solver
 from jointsurv.estimation.start import find_start, scattered
-from jointsurv.estimation.surface import Surface, WeightedCohort
+from jointsurv.estimation.surface import WeightedCohort
 from jointsurv.estimation.uncertainty import refuse_few_clusters
 from jointsurv.io.files import PathLike
 from jointsurv.kernel import MAX_RANK
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.objective import Objective
 from jointsurv.likelihood.quadrature import (
-    COARSEST_FIT,
-    Quadrature,
+    START_TOLERANCE,
     check_tolerance,
     first_node_limit,
 )
 from jointsurv.threads import serial_blas
 
-_MOST_REFINEMENTS = 4
-_MOST_GUARD_STEPS = 40
 _UNGUARDED = (
     'The entry check failed, so the maximum is not to be trusted (estimator="likelihood" gives '
     "it). Improve the markers' means, or simplify the hazards. "
 )
 ESTIMATORS = ("auto", "likelihood", "guarded")
-
-Choice = Callable[[Floats], Quadrature]
 
 
 @dataclass(frozen=True)
@@ -61,7 +54,7 @@ class FitOptions:
     start: Params = None
     n_starts: int = 10
     max_steps: int = 100
-    max_rank: int = MAX_RANK  # A refit is not refused what its fit was allowed.
+    max_rank: int = MAX_RANK
     checkpoint: PathLike | None = None
     progress: bool | None = None
 
@@ -77,10 +70,6 @@ class FitOptions:
             raise ModelError("n_starts must be at least 1, and max_steps at least 0.")
 
 
-def _constant(quadrature: Quadrature, parameters: Floats) -> Quadrature:
-    return quadrature
-
-
 class _Fitting:
     def __init__(
         self,
@@ -90,7 +79,10 @@ class _Fitting:
         options: FitOptions,
         advance: Callable[[str], None],
     ) -> None:
-        self.layout, self.census, self.options, self.advance = layout, census, options, advance
+        self.layout = layout
+        self.census = census
+        self.options = options
+        self.advance = advance
         self.held = constraints.held_values(layout, options.fixed)
         refuse_empty(layout, shards, census, self.held)
         refuse_few_clusters(shards)
@@ -102,18 +94,22 @@ class _Fitting:
         self.whole = WeightedCohort(
             objective, census.weight / unit, unit, census.subjects, repeats=options.se == "model"
         )
-        self.max_nodes = first_node_limit(objective.probe.rank)
-        cost.refuse_vast_grids(objective, self.start.parameters, self.max_nodes)
-        self.rough_fit = RoughFit(
-            subsampled(self.whole), self.parametrisation, self.start, self.max_nodes / 4, advance
-        )
-        # The Hessian, taken just before the last step, must hold after it.
-        self.stop = Stop(distance=0.3, reach=0.01 if census.subjects > 5000 else 3e-4)
+        subsample = subsampled(self.whole)
+        max_nodes = first_node_limit(objective.probe.rank, START_TOLERANCE) / 4
+        self.rough_fit = RoughFit(subsample, self.parametrisation, self.start, max_nodes, advance)
         self.checks_entry = options.estimator != "likelihood" and entry_check.applies(
             layout, census
         )
-        self.steps = 0
-        self.ran_away = False
+        self.solver = Solver(
+            self.whole,
+            self.rough_fit,
+            list(self.held),
+            options.tolerance,
+            options.max_steps,
+            scored=self.checks_entry or options.se == "robust" or options.estimator == "guarded",
+            split=self.checks_entry,
+            report=self.record,
+        )
         self.checkpoint = None
         if options.checkpoint is not None:
             sums = {name: f"{value:.9g}" for name, value in census.checksums.items()}
@@ -141,100 +137,35 @@ class _Fitting:
             return candidates[0]
         return constraints.in_order(layout, self.rough_fit.explore(candidates), self.held)
 
-    def surface(self, estimator: str, parameters: Floats, choose: Choice) -> Surface:
-        def record(parameters: Floats, loglik: float) -> None:
-            if self.checkpoint:
-                self.checkpoint.save(estimator, parameters)
-            self.advance("entry guard" if guarded else f"log-likelihood {loglik:.3f}")
+    def record(self, guarded: bool, parameters: Floats, loglik: float) -> None:
+        if self.checkpoint:
+            self.checkpoint.save("guarded" if guarded else "likelihood", parameters)
+        self.advance("entry guard" if guarded else f"log-likelihood {loglik:.3f}")
 
-        guarded = estimator == "guarded"
-        return Surface(
-            self.whole,
-            self.parametrisation,
-            self.start,
-            parameters,
-            choose,
-            guarded=guarded,
-            report=record,
-        )
-
-    def climb(self, parameters: Floats, choose: Choice) -> Solution:
-        surface = self.surface("likelihood", parameters, choose)
-        at, most_steps = surface.zero, self.options.max_steps - self.steps
-        has_subsample = self.rough_fit.sample is not self.whole
-        if (
-            has_subsample
-            and not self.steps
-            and (curvature := self.rough_fit.curvature(parameters)) is not None
-        ):
-            hessian = curvature * self.whole.size
-            at, self.steps = approach(surface, at, hessian, self.stop, most_steps)
-            most_steps -= self.steps
-        first = surface.evaluate(at)
-        if first.value == -np.inf:
-            raise DataError(
-                "The likelihood overflows at the starting values. Look for extreme values in the "
-                "data, and in any given as start= or fixed=."
-            )
-        ascent = maximise(surface, surface.arrive(first), self.stop, most_steps, self.steps)
-        self.steps += ascent.steps
-        self.ran_away = ascent.ending is Ending.EXTREME
-        point, failure = ascent.point, diagnosis.failure(self.layout, surface, ascent)
-        return Solution(
-            surface,
-            point.at if failure else point.at + point.newton,
-            point.covariance,
-            point.value * self.whole.unit,
-            failure,
-            is_stuck=ascent.ending is Ending.STUCK,
-        )
-
-    def guard(self, parameters: Floats, choose: Choice) -> Solution:
-        surface = self.surface("guarded", parameters, choose)
-        root, steps = find_root(surface, self.stop, min(self.options.max_steps, _MOST_GUARD_STEPS))
-        self.steps += steps
-        return root
-
-    def solved(self, solve: Callable[[Floats, Choice], Solution], parameters: Floats) -> Solution:
-        """Solve, and refine the quadrature until it no longer matters."""
-        objective, options = self.whole.objective, self.options
-        choose: Choice = partial(
-            objective.probe.choose,
-            tolerance=min(options.tolerance, COARSEST_FIT),
-            max_nodes=self.max_nodes,
-        )
-        scored = self.checks_entry or options.se == "robust" or options.estimator == "guarded"
-        for _ in range(_MOST_REFINEMENTS + 1):
-            found = solve(parameters, choose)
-            parameters = found.parameters
-            if found.failure is None:
-                finer = checked(found, list(self.held), scored=scored, split=self.checks_entry)
-                if (finer.shift or 0) <= LARGEST_SHIFT:
-                    return finer
-                failure = (
-                    f"The finest quadrature tried still moved an estimate by {finer.shift:.2g} "
-                    "standard errors. Use fewer random effects or causes, or a later origin."
-                )
-                found = replace(found, failure=failure)
-            elif not found.is_stuck:
-                break
-            choose = partial(_constant, found.surface.quadrature.refined(self.layout, parameters))
-        return found
+    def announced_start(self) -> Floats:
+        if self.options.progress is False or self.options.backend != "native":
+            return self.first_parameters()
+        notice = cost.Notice(self.whole, self.rough_fit.sample, say)
+        notice.give(self.start.parameters)
+        parameters = self.first_parameters()
+        notice.give(parameters)
+        return parameters
 
     def root(self, parameters: Floats, loglik: float) -> Estimate:
         """The guarded estimates, with the log-likelihood of the maximum."""
         resumed = self.checkpoint.load("guarded") if self.checkpoint else None
-        found = self.solved(self.guard, parameters if resumed is None else resumed)
+        found = self.solver.root(parameters if resumed is None else resumed)
         return self.conclude(replace(found, loglik=loglik), "guarded")
 
     def run(self) -> Estimate:
-        first, insists = self.first_parameters(), self.options.estimator == "guarded"
-        found = self.solved(self.climb, first)
+        first = self.announced_start()
+        insists = self.options.estimator == "guarded"
+        found = self.solver.maximum(first)
         if not self.checks_entry:  # Any guarded estimates are the maximum, with a sandwich.
             return self.conclude(found, "guarded" if insists else "likelihood")
         maximum = self.conclude(found, "likelihood")
         if maximum.failure:
-            guarded = self.root(first, np.nan) if insists or self.ran_away else maximum
+            guarded = self.root(first, np.nan) if insists or self.solver.ran_away else maximum
             return guarded if insists or not guarded.failure else maximum
         if not insists and not entry_check.may_reject(found):
             return maximum
@@ -249,8 +180,11 @@ class _Fitting:
         return replace(guarded if acts else maximum, entry_check=both)
 
     def conclude(self, found: Solution, estimator: str) -> Estimate:
-        options, unit, quadrature = self.options, self.whole.unit, found.surface.quadrature
-        parameters, chain = found.parameters, found.surface.jacobian(found.at)
+        options = self.options
+        unit = self.whole.unit
+        quadrature = found.quadrature
+        parameters = found.parameters
+        chain = found.surface.jacobian(found.at)
         covariance = inverse = chain @ found.inverse @ chain.T / unit
         spread = found.spread if options.se == "robust" or estimator == "guarded" else None
         if spread:
@@ -277,7 +211,7 @@ class _Fitting:
             failure=failure,
             boundary=() if failure else diagnosis.boundary(self.layout, parameters, inverse * unit),
             optimisation=Optimisation(
-                self.steps, quadrature.tolerance, quadrature.rule.order, found.shift
+                self.solver.steps, quadrature.tolerance, quadrature.rule.order, found.shift
             ),
             settings=Settings(
                 options.estimator, options.backend, float(options.tolerance), int(options.max_steps)

@@ -2,8 +2,11 @@
 
 They are the likelihood's with U- left out (see likelihood/entry.py). They are the gradient of no
 function, so steps follow their flow, implicitly: Newton's near the root, and shorter ones that
-lean toward the equations themselves where Newton's would go too far or against the flow.
+lean toward the equations themselves where Newton's would go too far or against the flow. While
+Newton's steps go as predicted, the Jacobian is updated by Broyden's method, and not computed anew.
 """
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -15,6 +18,7 @@ from jointsurv.estimation.surface import Surface
 
 _FIRST_RADIUS = 0.5
 _LEAST_RADIUS = 1e-6
+_WELL_PREDICTED = 0.3  # The most that a step may need correcting, as a share of it.
 
 
 def _pull(point: Point) -> float:
@@ -43,33 +47,50 @@ def _arrival(surface: Surface, point: Point, stop: Stop) -> Solution | None:
     inverse = np.linalg.inv(-point.hessian).astype(float)
     step = inverse @ point.gradient
     distance = np.abs(step) / np.sqrt(np.abs(np.diag(inverse)))
-    if distance.max(initial=0) > stop.distance or surface.reach(point.at, step) > stop.reach:
+    if distance.max(initial=0) > stop.distance:
         return None
-    return Solution(surface, point.at + step, inverse, np.nan, None)
+    root = Solution(surface, surface.quadrature, point.at + step, inverse, np.nan, None)
+    is_settled = surface.reach(point.at, step) <= stop.reach
+    if point.is_doubtful or (not is_settled and distance.max(initial=0) < stop.resolution / 10):
+        return replace(root, failure="The quadrature is too coarse.", is_stuck=True)
+    return root if is_settled else None
 
 
 def find_root(surface: Surface, stop: Stop, most_steps: int) -> tuple[Solution, int]:
     """From the zero of a guarded surface. Also returns the steps taken."""
-    point, radius, steps = surface.evaluate(surface.zero), _FIRST_RADIUS, 0
+    point = surface.evaluate(surface.zero)
+    radius = _FIRST_RADIUS
+    steps = 0
     reason = "They overflow at the start."
     while point.value > -np.inf:
         if root := _arrival(surface, point, stop):
-            return root, steps
+            if not point.is_rough:
+                return root, steps
+            point = surface.evaluate(root.at if surface.allows(root.at) else point.at)
+            continue
         if steps >= most_steps or radius < _LEAST_RADIUS or surface.extreme(point.at):
             reason = surface.extreme(point.at) or "Time at risk does not bound the hazards."
             break
         matrix = _damped(point, radius)
         step = np.linalg.solve(matrix, point.gradient)
-        trial, steps = surface.evaluate(point.at + step), steps + 1
-        length = float(np.linalg.norm(step))
+        trial = surface.evaluate(point.at + step, point.hessian)
+        steps += 1
+        length = max(float(np.linalg.norm(step)), 1e-150)
         # The correction that the step turns out to need, as a share of it.
         missed = trial.gradient - point.gradient - point.hessian @ step
-        error = np.linalg.norm(np.linalg.solve(matrix, missed)) / max(length, 1e-300)
+        error = np.linalg.norm(np.linalg.solve(matrix, missed)) / length
         if trial.value == -np.inf or error > 1:
-            radius = length / 3
+            if point.is_rough:
+                point = surface.evaluate(point.at)
+            else:
+                radius = length / 3
             continue
+        is_newton = length < 0.9 * radius
         radius = max(radius, 2 * length) if error < 0.5 else length
-        point = surface.arrive(trial)
+        updated = replace(trial, hessian=point.hessian + np.outer(missed, step) / length**2)
+        is_trusted = is_newton and error < _WELL_PREDICTED and _pull(updated) >= 100 * FLAT
+        point = surface.arrive(updated if is_trusted else surface.evaluate(trial.at))
     failure = f"No root of the guarded equations was found. {reason}"
     unknown = np.zeros((len(point.at), len(point.at)))
-    return Solution(surface, point.at, unknown, np.nan, failure, radius < _LEAST_RADIUS), steps
+    ended = Solution(surface, surface.quadrature, point.at, unknown, np.nan, failure)
+    return replace(ended, is_stuck=radius < _LEAST_RADIUS), steps

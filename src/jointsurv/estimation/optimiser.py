@@ -28,6 +28,7 @@ class Point:
     gradient: Floats
     hessian: Floats
     is_rough: bool = False  # Whether the Hessian was not computed here.
+    is_doubtful: bool = False  # Whether it is too coarse to give standard errors.
 
     @cached_property
     def axes(self) -> tuple[Floats, Floats]:
@@ -82,6 +83,7 @@ class Ending(Enum):
     DIVERGING = "diverging"  # Steps stay long while they gain nothing.
     EXTREME = "extreme"
     STUCK = "stuck"
+    UNRESOLVED = "unresolved"  # It is as near as this quadrature can tell.
     OUT_OF_STEPS = "out of steps"
 
 
@@ -91,6 +93,7 @@ class Stop:
 
     distance: float
     reach: float
+    resolution: float = 0  # In standard errors: how far a coarse quadrature may mislead.
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,19 @@ def _bounded_step(point: Point, radius: float) -> Floats:
     return np.asarray(directions @ step)
 
 
+def _updated(hessian: Floats, point: Point, trial: Point) -> Floats:
+    """By BFGS, unless the step between the two met too little curvature."""
+    step, change = trial.at - point.at, trial.gradient - point.gradient
+    expected = hessian @ step
+    if trial.value == -np.inf or not change @ step < 0.05 * (expected @ step):
+        return hessian
+    return np.asarray(
+        hessian
+        + np.outer(change, change) / (change @ step)
+        - np.outer(expected, expected) / (expected @ step)
+    )
+
+
 def _gain(function: Function, point: Point, trial: Point) -> float:
     """The rise in value, from the gradients where the values are too close to tell."""
     if not np.isfinite(trial.value):
@@ -138,14 +154,17 @@ def maximise(
     function: Function, point: Point, stop: Stop, most_steps: int, taken: int = 0
 ) -> Ascent:
     """`taken` counts the steps that led to the point, which the ascent leaves out."""
-    radius, idle, steps = 1.0, 0, 0
+    radius = 1.0
+    idle = blurred = steps = 0
     while True:
         distance, reach = point.distance, function.reach(point.at, point.newton)
-        at_peak = point.least_curvature > -point.floor
-        if at_peak and distance <= stop.distance and reach <= stop.reach:
-            return Ascent(point, Ending.SETTLED, steps)
+        is_near = point.least_curvature > -point.floor and distance <= stop.distance
         idle = idle + 1 if distance < 1e-3 and reach > 0.05 else 0
+        blurred = blurred + 1 if distance < stop.resolution else 0
         for ending, ends in (
+            (Ending.UNRESOLVED, is_near and point.is_doubtful),
+            (Ending.SETTLED, is_near and reach <= stop.reach),
+            (Ending.UNRESOLVED, blurred >= 4),
             (Ending.DIVERGING, idle >= 4),
             (Ending.EXTREME, _has_run_off(function, point, taken + steps)),
             (Ending.STUCK, radius < 1e-9),
@@ -154,7 +173,8 @@ def maximise(
             if ends:
                 return Ascent(point, ending, steps)
         step = _bounded_step(point, radius)
-        trial, steps = function.evaluate(point.at + step), steps + 1
+        trial = function.evaluate(point.at + step)
+        steps += 1
         expected = float(point.gradient @ step + step @ point.hessian @ step / 2)
         agreement = _gain(function, point, trial) / max(expected, 1e-300)
         length = float(np.linalg.norm(step))
@@ -175,7 +195,9 @@ def approach(
     """
     rough = Point(at, 0, at, hessian)
     point = function.evaluate(at, -np.linalg.inv(rough.covariance).astype(float))
-    most_steps, radius, shrinkage = min(most_steps, 10 + len(at) // 15), 0.3, 0.5
+    most_steps = min(most_steps, 10 + len(at) // 15)
+    radius = 0.3
+    shrinkage = 0.5  # What the next step is expected to leave of itself.
     for steps in range(most_steps + 1):
         if point.value == -np.inf or steps == most_steps or _has_run_off(function, point, steps):
             break
@@ -186,14 +208,7 @@ def approach(
         step = _bounded_step(point, radius)
         trial = function.evaluate(point.at + step, point.hessian)
         is_better = _gain(function, point, trial) > 0
-        change, expected = trial.gradient - point.gradient, point.hessian @ step
-        hessian = point.hessian
-        if trial.value > -np.inf and change @ step < 0.05 * (expected @ step):
-            hessian = (
-                hessian
-                + np.outer(change, change) / (change @ step)
-                - np.outer(expected, expected) / (expected @ step)
-            )
+        hessian = _updated(point.hessian, point, trial)
         point = replace(function.arrive(trial) if is_better else point, hessian=hessian)
         radius = radius if is_better else float(np.linalg.norm(step)) / 2
         shrinkage = np.clip(1.5 * point.distance / distance, 0.1, 1)

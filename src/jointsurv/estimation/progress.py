@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -46,6 +47,11 @@ class Checkpoint:
         self._stored[_KEYS[estimator]] = parameters.tolist()
         with replacing(self._path) as temporary:
             temporary.write_text(json.dumps(self._stored))
+
+
+def say(notice: str) -> None:
+    """On standard error, above any progress line."""
+    tqdm.write(notice, file=sys.stderr)
 
 
 @contextmanager

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jointsurv.arrays import Floats
+from jointsurv.estimation.control import LEFT_OVER, Control
 from jointsurv.estimation.surface import Surface
 from jointsurv.estimation.uncertainty import Spread, sums_with_spread
 from jointsurv.likelihood.objective import Sums
-
-# In standard errors.
-LARGEST_SHIFT = 0.02
+from jointsurv.likelihood.quadrature import Quadrature
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,7 @@ class Solution:
     """Where a solver ended, in a surface's coordinates."""
 
     surface: Surface
+    quadrature: Quadrature  # The surface's; or after a coarse search, the one that checked it.
     at: Floats
     inverse: Floats  # Of minus the equations' Jacobian, for one unit of weight.
     loglik: float
@@ -33,27 +33,44 @@ class Solution:
         return self.surface.parameters(self.at)
 
 
-def checked(solution: Solution, held: list[int], *, scored: bool, split: bool) -> Solution:
+def checked(
+    solution: Solution,
+    finer: Quadrature,
+    held: list[int],
+    *,
+    scored: bool,
+    split: bool,
+    control: Control | None = None,
+) -> Solution:
     """After one more Newton step, under finer quadrature.
 
-    That pass also gives the scores' spread if `scored`, and U- if `split`.
+    That pass also gives the scores' spread if `scored`, and U- if `split`. A control corrects it,
+    and what that may leave counts as a shift too.
     """
-    surface, parameters = solution.surface, solution.parameters
+    surface = solution.surface
     sample = surface.sample
-    finer = replace(surface.quadrature.refined(surface.layout, parameters), split=split)
+    parameters = solution.parameters
+    finer = replace(finer, split=split)
     if scored:
         sums, spread = sums_with_spread(sample.objective, parameters, finer, sample.repeats)
     else:
         sums, spread = sample.objective.sums(parameters, finer, ["gradient"], once=True), None
+    parts = [sums]
+    if control:
+        correction = control.correction(parameters, finer, ["gradient"])
+        sums = Sums.total([sums, correction])
+        parts = [sums, correction.scaled(LEFT_OVER)]
     if sums.value == -np.inf:
         return replace(solution, shift=np.inf)
     chain = surface.jacobian(solution.at)
-    step = solution.inverse @ (surface.equations(sums)[0] @ chain) / sample.unit
+    gradients = np.array([surface.equations(part)[0] for part in parts])
+    steps = gradients @ chain @ solution.inverse.T / sample.unit
+    step = steps[0]
     natural = surface.layout.parameters.derivative(lambda b: b.to_natural, parameters) @ chain
     natural[held] = 0
     with np.errstate(all="ignore"):
         errors = np.sqrt(np.abs(((natural @ solution.inverse) * natural).sum(axis=1)))
-        shift = np.nan_to_num(np.abs(natural @ step) / errors).max()
+        shift = np.nan_to_num(np.abs(steps @ natural.T) / errors).max()
     return replace(
         solution,
         at=solution.at + step,

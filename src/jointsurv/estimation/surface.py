@@ -1,21 +1,26 @@
 """The log-likelihood as the optimiser sees it: in scaled coordinates, at a chosen accuracy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jointsurv.arrays import Floats, Mask
+from jointsurv.estimation.control import Control
 from jointsurv.estimation.extremes import extreme
 from jointsurv.estimation.optimiser import Point
 from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.start import Start
+from jointsurv.likelihood.backend import Derivative
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.objective import Objective, Sums
 from jointsurv.likelihood.quadrature import Quadrature
 
 # The time rule is chosen anew after the parameters have moved this far.
 _STALE = 0.5
+# A corrected Hessian errs by under a tenth of its correction. This is the most that the correction
+# may change any standard error.
+_MOST_DISTORTION = 0.05
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Surface:
 
     `choose` gives the accuracy for some parameters. `ridge` pulls toward the start, as strongly as
     that many subjects would. If `guarded`, a point's gradient and Hessian are the guarded
-    equations and their Jacobian.
+    equations and their Jacobian. A `control` corrects every sum.
     """
 
     def __init__(
@@ -46,10 +51,16 @@ class Surface:
         moving: Mask | None = None,
         ridge: float = 0.0,
         guarded: bool = False,
+        control: Control | None = None,
         report: Callable[[Floats, float], None] = lambda parameters, value: None,
     ) -> None:
-        self.sample, self._parametrisation, self._start = sample, parametrisation, start
-        self._choose, self._ridge, self._report = choose, ridge, report
+        self.sample = sample
+        self.control = control
+        self._parametrisation = parametrisation
+        self._start = start
+        self._choose = choose
+        self._ridge = ridge
+        self._report = report
         self.layout = sample.objective.layout
         self.guarded = guarded
         self._origin = parametrisation.coordinates(parameters)
@@ -61,8 +72,13 @@ class Surface:
         self._axes = np.zeros((len(moving), len(scale)))
         self._axes[moving] = np.linalg.solve(root, np.diag(1 / scale)).T
         self.zero = self._chosen_at = np.zeros(len(scale))
-        self.quadrature = choose(self.parameters(self.zero))
-        self.noise = sample.size * self.quadrature.tolerance / 4
+        self.quadrature = self._chosen(self.parameters(self.zero))
+        self.noise = self.quadrature.noise(sample.objective.probe.rank, sample.size)
+
+    def _chosen(self, parameters: Floats) -> Quadrature:
+        if self.control:
+            self.control.aim(parameters)
+        return self._choose(parameters)
 
     def _coordinates(self, at: Floats) -> Floats:
         return self._origin + self._axes @ at
@@ -78,16 +94,21 @@ class Surface:
         natural = self.layout.parameters.to_natural(self.parameters(at))
         return bool(np.isfinite(natural).all())
 
-    def _sums(self, parameters: Floats, with_hessian: bool) -> Sums:
-        objective, quadrature = self.sample.objective, replace(self.quadrature, split=self.guarded)
+    def sums(
+        self, parameters: Floats, wanted: Collection[Derivative], split: bool
+    ) -> tuple[Sums, Sums | None]:
+        """The cohort's, and the part of them that is a control's correction."""
+        objective, quadrature = self.sample.objective, replace(self.quadrature, split=split)
         coarser = quadrature.for_hessian(objective.probe.rank)
-        if with_hessian and coarser == quadrature:
-            return objective.sums(parameters, quadrature, ["hessian"])
-        sums = objective.sums(parameters, quadrature, ["gradient"])
-        if not with_hessian:
-            return sums
-        rough = objective.sums(parameters, coarser, ["hessian"])
-        return replace(sums, hessian=rough.hessian, before_hessian=rough.before_hessian)
+        if "hessian" in wanted and coarser != quadrature:
+            sums = objective.sums(parameters, quadrature, ["gradient"])
+            rough = objective.sums(parameters, coarser, ["hessian"])
+            return replace(sums, hessian=rough.hessian, before_hessian=rough.before_hessian), None
+        sums = objective.sums(parameters, quadrature, wanted)
+        if not self.control:
+            return sums, None
+        correction = self.control.correction(parameters, quadrature, wanted)
+        return Sums.total([sums, correction]), correction
 
     def equations(self, sums: Sums) -> tuple[Floats, Floats]:
         """What is to be zero, and any Jacobian of it, by the parameters."""
@@ -101,18 +122,27 @@ class Surface:
         undefined, unit = Point(at, -np.inf, at, np.empty((0, 0))), self.sample.unit
         if not self.allows(at):
             return undefined
-        sums = self._sums(self.parameters(at), with_hessian=hessian is None)
+        wanted: list[Derivative] = ["hessian" if hessian is None else "gradient"]
+        sums, correction = self.sums(self.parameters(at), wanted, self.guarded)
         if sums.value == -np.inf:
             return undefined
         value = sums.value / unit - self._ridge * float(at @ at) / 2
         equations, jacobian = self.equations(sums)
-        gradient = equations @ self.jacobian(at) / unit - self._ridge * at
+        chain = self.jacobian(at)
+        gradient = equations @ chain / unit - self._ridge * at
         if hessian is not None:
             return Point(at, value, gradient, hessian, is_rough=True)
         with np.errstate(all="ignore"):
             hessian = self._parametrisation.hessian(self._coordinates(at), equations, jacobian)
             hessian = self._axes.T @ hessian @ self._axes / unit - self._ridge * np.eye(len(at))
-        return Point(at, value, gradient, hessian) if np.isfinite(hessian).all() else undefined
+        if not np.isfinite(hessian).all():
+            return undefined
+        if correction is None:
+            return Point(at, value, gradient, hessian)
+        change = chain.T @ self.equations(correction)[1] @ chain / unit
+        ratios = np.linalg.eigvals(np.linalg.pinv(hessian) @ change)
+        is_doubtful = np.abs(ratios).max(initial=0) / 2 > _MOST_DISTORTION
+        return Point(at, value, gradient, hessian, is_doubtful=bool(is_doubtful))
 
     def extreme(self, at: Floats) -> str | None:
         return extreme(self.layout, self._start.limits, self.parameters(at))
@@ -130,7 +160,7 @@ class Surface:
         if np.linalg.norm(point.at - self._chosen_at) < _STALE:
             return point
         self._chosen_at, before = point.at, self.quadrature
-        self.quadrature = self._choose(parameters)
+        self.quadrature = self._chosen(parameters)
         if self.quadrature == before:
             return point
         anew = self.evaluate(point.at, point.hessian if point.is_rough else None)

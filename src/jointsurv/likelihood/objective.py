@@ -55,6 +55,12 @@ class Sums:
             is_finite = np.isfinite(value + sum(array.sum() for array in arrays))
         return cls(float(value) if is_finite else -np.inf, *arrays)
 
+    def scaled(self, factor: float) -> "Sums":
+        """As if each subject weighed so much more. Nothing is counted as capped."""
+        with np.errstate(all="ignore"):
+            value, *arrays, _ = (factor * getattr(self, field.name) for field in fields(self))
+        return Sums(value, *arrays, 0)
+
 
 def _on(backend: Backend, rule: TimeRule, split: bool) -> Backend:
     return backend.on(rule, split)

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 START_TOLERANCE = 1e-3  # While a start is sought.
 COARSEST_FIT = 1e-4  # Past this the Hessian is too rough for Newton steps to settle.
-# From this rank on, a grid can be large enough for its cost to need care.
-HIGH_RANK = 5
+# From this rank on, spheres take the place of a vast grid. Their error is random, and larger.
+HIGH_RANK = kernel.MIN_SPHERE_RANK
 _FINEST = 1e-13
 _FACTOR = 20  # Between one tolerance and the next.
 _PROBES = 48
@@ -65,9 +65,14 @@ class Quadrature:
         return replace(self, tolerance=self.tolerance / _FACTOR)
 
     def for_hessian(self, rank: int) -> "Quadrature":
-        """On a large grid the Hessian is nearly all the work, and it needs fewer digits."""
+        """At a high rank the Hessian is nearly all the work, and it needs fewer digits."""
         coarser = min(_FACTOR * self.tolerance, START_TOLERANCE)
         return self if rank < HIGH_RANK else replace(self, tolerance=coarser)
+
+    def noise(self, rank: int, subjects: float) -> float:
+        """How far the log-likelihood may jump, or its changes differ from its gradient's."""
+        random = np.sqrt(subjects * self.tolerance) / 4 if rank >= HIGH_RANK else 0
+        return float(subjects * self.tolerance / 4 + random)
 
     def finer_in_time(self, layout: Layout, parameters: Floats, steps: int = 2) -> "Quadrature":
         """With a time rule some steps up the ladder, as far as that goes."""
@@ -81,9 +86,19 @@ class Quadrature:
         return finer.finer_in_time(layout, parameters)
 
 
-def first_node_limit(rank: int) -> float:
-    """Far from the estimate, a grid that met the tolerance could be vast and would be wasted."""
-    return float(min(max(4096, 6**rank), MAX_NODES / 16))
+def first_node_limit(rank: int, tolerance: float) -> float:
+    """Far from the estimate, a grid that met the tolerance could be vast and would be wasted.
+
+    At a high rank this also decides where spheres are the cheaper rule.
+    """
+    if rank < HIGH_RANK:
+        return float(max(4096, 6**rank))
+    return float(np.clip(26 / np.sqrt(tolerance), 8192, MAX_NODES / 16))
+
+
+def coarse_tolerances(tolerance: float) -> list[float]:
+    """Those at which a fit searches, from the coarsest, before it integrates to its own."""
+    return sorted({min(factor * tolerance, START_TOLERANCE) for factor in (100, 10)}, reverse=True)
 
 
 def _disagreement(first: "Evaluation", second: "Evaluation") -> Floats:

@@ -1,0 +1,185 @@
+"""The maximum, or the guarded root, on the whole cohort: from coarse quadrature to fine."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from jointsurv.arrays import Floats
+from jointsurv.errors import DataError
+from jointsurv.estimation import diagnosis
+from jointsurv.estimation.control import Control
+from jointsurv.estimation.guard import find_root
+from jointsurv.estimation.optimiser import Ending, Stop, approach, maximise
+from jointsurv.estimation.refinement import Solution, checked
+from jointsurv.estimation.rough_fit import RoughFit
+from jointsurv.estimation.surface import Surface, WeightedCohort
+from jointsurv.likelihood.quadrature import (
+    COARSEST_FIT,
+    HIGH_RANK,
+    START_TOLERANCE,
+    Quadrature,
+    coarse_tolerances,
+    first_node_limit,
+)
+
+# In standard errors: the most that the last, finer pass may move an estimate.
+LARGEST_SHIFT = 0.02
+# That many times more where the move is mostly noise: of spheres, or of a control.
+_NOISY = 2.5
+_MOST_REFINEMENTS = 4
+_MOST_GUARD_STEPS = 40
+_LARGE_COHORT = 5000
+_CONTROL_SHARE = 1 / 8  # A larger subsample would cost more than it saves.
+
+
+@dataclass(frozen=True)
+class _Stage:
+    choose: Callable[[Floats], Quadrature]
+    stop: Stop
+    control: Control | None = None
+
+
+def _constant(quadrature: Quadrature, parameters: Floats) -> Quadrature:
+    return quadrature
+
+
+@dataclass
+class Solver:
+    whole: WeightedCohort
+    rough_fit: RoughFit
+    held: list[int]
+    tolerance: float
+    max_steps: int
+    scored: bool  # Whether the last pass is to give the scores' spread.
+    split: bool  # Whether it is to give U-.
+    report: Callable[[bool, Floats, float], None]  # Hears if guarded, the parameters and the value.
+    steps: int = 0
+    ran_away: bool = False
+
+    def maximum(self, parameters: Floats) -> Solution:
+        return self._solved(self._climb, parameters)
+
+    def root(self, parameters: Floats) -> Solution:
+        last_step = self.steps + min(self.max_steps, _MOST_GUARD_STEPS)
+        return self._solved(partial(self._guard, last_step), parameters)
+
+    @property
+    def _is_high_rank(self) -> bool:
+        return self.whole.objective.probe.rank >= HIGH_RANK
+
+    def _stage(self, tolerance: float) -> _Stage:
+        probe = self.whole.objective.probe
+        max_nodes = first_node_limit(probe.rank, tolerance)
+        # The Hessian, taken just before the last step, must hold after it.
+        is_large = self.whole.subjects > _LARGE_COHORT
+        stop = Stop(distance=0.3, reach=0.01 if is_large else 3e-4)
+        if self._is_high_rank:  # There the Hessian is known to only a few parts in a thousand.
+            stop = replace(stop, reach=0.01)
+        elif is_large:
+            stop = replace(stop, distance=1)
+        return _Stage(partial(probe.choose, tolerance=tolerance, max_nodes=max_nodes), stop)
+
+    def _coarse_stages(self, fine: _Stage) -> Iterator[_Stage]:
+        whole, subsample = self.whole, self.rough_fit.sample
+        if subsample is whole or whole.objective.backend != "native":
+            return
+        if self._is_high_rank:  # A control would only magnify the spheres' noise.
+            yield replace(self._stage(START_TOLERANCE), stop=Stop(distance=1, reach=np.inf))
+        elif whole.subjects > max(_LARGE_COHORT, subsample.subjects / _CONTROL_SHARE):
+            scale = whole.size * whole.unit / subsample.size
+            control = Control(subsample.objective, scale, fine.choose)
+            stop = replace(fine.stop, resolution=0.03)
+            for tolerance in coarse_tolerances(self.tolerance):
+                yield replace(self._stage(tolerance), stop=stop, control=control)
+
+    def _solved(self, solve: Callable[[Floats, _Stage], Solution], parameters: Floats) -> Solution:
+        """Solve, and refine the quadrature until it no longer matters."""
+        layout = self.whole.objective.layout
+        check = partial(checked, held=self.held, scored=self.scored, split=self.split)
+        stage = self._stage(min(self.tolerance, COARSEST_FIT))
+        for coarse in self._coarse_stages(stage):
+            found = solve(parameters, coarse)
+            if coarse.control and found.failure is None:
+                found = replace(found, quadrature=coarse.control.fine)
+                found = check(found, found.quadrature, control=coarse.control)
+                if (found.shift or 0) <= _NOISY * LARGEST_SHIFT:
+                    return found
+            parameters = found.parameters
+            if found.failure and not found.is_stuck:
+                break
+        largest_shift = LARGEST_SHIFT * (_NOISY if self._is_high_rank else 1)
+        for _ in range(_MOST_REFINEMENTS + 1):
+            found = solve(parameters, stage)
+            parameters = found.parameters
+            refined = found.quadrature.refined(layout, parameters)
+            if found.failure is None:
+                finer = check(found, refined)
+                if (finer.shift or 0) <= largest_shift:
+                    return finer
+                failure = (
+                    f"The finest quadrature tried still moved an estimate by {finer.shift:.2g} "
+                    "standard errors. Use fewer random effects or causes, or a later origin."
+                )
+                found = replace(found, failure=failure)
+                parameters = finer.parameters if (finer.shift or 0) < 1 else parameters
+            elif not found.is_stuck:
+                break
+            stage = replace(stage, choose=partial(_constant, refined))
+        return found
+
+    def _surface(self, parameters: Floats, stage: _Stage, guarded: bool) -> Surface:
+        return Surface(
+            self.whole,
+            self.rough_fit.parametrisation,
+            self.rough_fit.start,
+            parameters,
+            stage.choose,
+            guarded=guarded,
+            control=stage.control,
+            report=partial(self.report, guarded),
+        )
+
+    def _climb(self, parameters: Floats, stage: _Stage) -> Solution:
+        surface = self._surface(parameters, stage, guarded=False)
+        at = surface.zero
+        if (
+            self.rough_fit.sample is not self.whole
+            and not self.steps
+            and (curvature := self.rough_fit.curvature(parameters)) is not None
+        ):
+            hessian = curvature * self.whole.size
+            # Where Hessians are dear, one more gradient is worth the chance of saving one.
+            is_dear = self.whole.objective.probe.rank > 2 and stage.stop.reach < np.inf
+            stop = replace(stage.stop, distance=0.3) if is_dear else stage.stop
+            at, self.steps = approach(surface, at, hessian, stop, self.max_steps)
+        first = surface.evaluate(at)
+        if first.value == -np.inf:
+            raise DataError(
+                "The likelihood overflows at the starting values. Look for extreme values in the "
+                "data, and in any given as start= or fixed=."
+            )
+        left = self.max_steps - self.steps
+        ascent = maximise(surface, surface.arrive(first), stage.stop, left, self.steps)
+        self.steps += ascent.steps
+        self.ran_away = ascent.ending is Ending.EXTREME
+        point = ascent.point
+        is_near = ascent.ending in (Ending.SETTLED, Ending.UNRESOLVED)
+        failure = diagnosis.failure(surface.layout, surface, ascent)
+        takes_step = is_near and surface.allows(point.at + point.newton)
+        return Solution(
+            surface,
+            surface.quadrature,
+            point.at + point.newton if takes_step else point.at,
+            point.covariance,
+            point.value * self.whole.unit,
+            failure,
+            is_stuck=ascent.ending in (Ending.STUCK, Ending.UNRESOLVED),
+        )
+
+    def _guard(self, last_step: int, parameters: Floats, stage: _Stage) -> Solution:
+        surface = self._surface(parameters, stage, guarded=True)
+        root, steps = find_root(surface, stage.stop, last_step - self.steps)
+        self.steps += steps
+        return root
