@@ -1,7 +1,7 @@
 """The log-likelihood summed over shards."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -58,8 +58,8 @@ class Sums:
     def scaled(self, factor: float) -> "Sums":
         """As if each subject weighed so much more. Nothing is counted as capped."""
         with np.errstate(all="ignore"):
-            value, *arrays, _ = (factor * getattr(self, field.name) for field in fields(self))
-        return Sums(value, *arrays, 0)
+            scaled = {field.name: factor * getattr(self, field.name) for field in fields(self)}
+        return replace(Sums(**scaled), capped=0)
 
 
 def _on(backend: Backend, rule: TimeRule, split: bool) -> Backend:
