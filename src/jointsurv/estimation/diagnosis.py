@@ -5,6 +5,7 @@ import numpy as np
 from jointsurv.arrays import Floats
 from jointsurv.design.layout import Layout
 from jointsurv.estimation import far_origin
+from jointsurv.estimation.class_labels import class_specific
 from jointsurv.estimation.optimiser import Ascent, Ending
 from jointsurv.estimation.surface import Surface
 
@@ -19,6 +20,13 @@ def _within(places: list[int], where: slice) -> bool:
 
 
 def _advice(layout: Layout, places: list[int]) -> str:
+    if layout.membership and (
+        class_specific(layout)[places].any() or np.isin(places, layout.membership.places).any()
+    ):
+        return (
+            "The data cannot bound this difference between classes: one may have no events of a "
+            "cause, or no one at some level of a covariate. Fit fewer classes, or let less differ."
+        )
     for marker in layout.markers:
         if not marker.family.is_continuous and _within(places, marker.coefficients):
             return (

@@ -26,7 +26,7 @@ _ENOUGH_CLUSTERS = 200
 
 def applies(layout: Layout, census: Census) -> bool:
     """Whether U- can be anything but zero."""
-    selects = any(layout.effects.is_random(t) for cause in layout.causes for t in cause.predictor)
+    selects = any(layout.differs(t) for cause in layout.causes for t in cause.predictor)
     return selects and census.delayed > 0 and layout.spec.entry.divides
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,8 +13,17 @@ from jointsurv.data.shards import Shards
 from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import Params, flattened
 from jointsurv.errors import ModelError
-from jointsurv.estimation import constraints, cost, diagnosis, entry_check
-from jointsurv.estimation.estimate import EntryCheck, Estimate, Natural, Optimisation, Settings
+from jointsurv.estimation import class_sizes, constraints, cost, diagnosis, entry_check
+from jointsurv.estimation.class_labels import ClassLabels, tells_apart
+from jointsurv.estimation.class_search import ClassSearch
+from jointsurv.estimation.estimate import (
+    EntryCheck,
+    Estimate,
+    Natural,
+    Optimisation,
+    Search,
+    Settings,
+)
 from jointsurv.estimation.identification import refuse_empty
 from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.progress import Checkpoint, progress_line, say
@@ -110,6 +120,8 @@ class _Fitting:
             split=self.checks_entry,
             report=self.record,
         )
+        self.labels = ClassLabels(layout, self.start.class_metric)
+        self.search: Search | None = None
         self.checkpoint = None
         if options.checkpoint is not None:
             sums = {name: f"{value:.9g}" for name, value in census.checksums.items()}
@@ -118,15 +130,26 @@ class _Fitting:
                 options.checkpoint, [model, asdict(census) | {"checksums": sums}]
             )
 
-    def first_parameters(self) -> Floats:
+    @cached_property
+    def given(self) -> dict[int, float]:
+        """The natural values to start from, by place."""
         layout, options = self.layout, self.options
-        if self.checkpoint and (resumed := self.checkpoint.load("likelihood")) is not None:
-            return resumed
         warm = {} if options.start is None else flattened(options.start)
         known = warm.keys() & set(layout.parameters.names)
         if warm and not known:
             raise ModelError("start has none of this model's parameters.")
-        given = layout.parameters.read({name: warm[name] for name in known})
+        return layout.parameters.read({name: warm[name] for name in known})
+
+    @property
+    def finds_classes(self) -> bool:
+        """Whether there are latent classes that start= has not already placed and numbered."""
+        return bool(self.layout.spec.classes) and not tells_apart(self.layout, self.given)
+
+    def first_parameters(self) -> Floats:
+        layout, options = self.layout, self.options
+        if self.checkpoint and (resumed := self.checkpoint.load("likelihood")) is not None:
+            return resumed
+        given = self.given
         stated = given.keys() | self.held.keys()
         count = 1 if layout.random.start in stated else options.n_starts
         candidates = [
@@ -135,6 +158,13 @@ class _Fitting:
         ]
         if len(stated) == len(layout.parameters):
             return candidates[0]
+        if self.finds_classes:
+            constrained = partial(
+                constraints.overlaid, layout, self.parametrisation, given={}, held=self.held
+            )
+            search = ClassSearch(self.rough_fit, self.whole, self.labels, constrained)
+            best, self.search = search.best(candidates[0], options.n_starts)
+            return self.labels.from_largest(best, self.whole.objective.cohorts, self.held)
         return constraints.in_order(layout, self.rough_fit.explore(candidates), self.held)
 
     def record(self, guarded: bool, parameters: Floats, loglik: float) -> None:
@@ -195,6 +225,11 @@ class _Fitting:
                 meat = lift @ spread.by_cluster @ lift.T
             covariance = inverse @ meat @ inverse.T
         failure = found.failure
+        classes = None
+        if self.layout.spec.classes:
+            classes, fault = class_sizes.described(self.whole.objective, parameters, quadrature)
+            # Held values may empty a class on purpose, and then leave nothing flat.
+            failure = failure and (fault or failure)
         return Estimate(
             layout=self.layout,
             census=self.census,
@@ -217,6 +252,8 @@ class _Fitting:
                 options.estimator, options.backend, float(options.tolerance), int(options.max_steps)
             ),
             estimator=estimator,
+            classes=classes,
+            search=self.search,
         )
 
 
@@ -225,4 +262,14 @@ def estimate(
 ) -> Estimate:
     """Maximise the likelihood, check its reading of entry, and guard against that if need be."""
     with serial_blas(), progress_line(options.progress) as advance:
-        return _Fitting(layout, shards, census, options, advance).run()
+        fitting = _Fitting(layout, shards, census, options, advance)
+        found = fitting.run()
+        if found.failure or not fitting.finds_classes:
+            return found
+        ordered = fitting.labels.from_largest(found.parameters, shards, found.held)
+        if ordered is found.parameters:
+            return found
+        # Classes of about one size changed places after the search.
+        start = layout.parameters.series(layout.parameters.to_natural(ordered))
+        again = estimate(layout, shards, census, replace(options, start=start, checkpoint=None))
+        return replace(again, search=found.search)

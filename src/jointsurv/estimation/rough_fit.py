@@ -35,10 +35,10 @@ def _subsample(cohort: Cohort, size: int) -> Cohort:
     return replace(chosen, weights=weights / weights.mean())
 
 
-def subsampled(whole: WeightedCohort) -> WeightedCohort:
+def subsampled(whole: WeightedCohort, least: int = 600) -> WeightedCohort:
     """A subsample, or the whole cohort if that is not much larger."""
     layout = whole.objective.layout
-    size = int(max(600, 5 * len(layout.parameters), 6 * np.sqrt(whole.subjects)))
+    size = int(max(least, 5 * len(layout.parameters), 6 * np.sqrt(whole.subjects)))
     if whole.subjects < 2 * size:
         return whole
     cohort = whole.objective.cohorts.first(_subsample, size)
@@ -53,6 +53,7 @@ class RoughFit:
     start: Start
     max_nodes: float
     advance: Callable[[str], None]
+    ridge: float = _RIDGE
 
     def _surface(self, parameters: Floats, moving: Mask | None = None) -> Surface:
         choose = partial(
@@ -65,11 +66,11 @@ class RoughFit:
             parameters,
             choose,
             moving=moving,
-            ridge=_RIDGE,
+            ridge=self.ridge,
             report=lambda *_: self.advance("finding a start"),
         )
 
-    def _climb(
+    def climb(
         self, parameters: Floats, moving: Mask | None, distance: float
     ) -> tuple[float, Floats]:
         surface = self._surface(parameters, moving)
@@ -82,7 +83,7 @@ class RoughFit:
         at, last = outcome.point.at, outcome.point.at + outcome.point.newton
         # A short last step is taken on trust, which saves evaluating it.
         trusted = np.linalg.norm(outcome.point.newton) < 0.2 and surface.allows(last)
-        return outcome.point.value + _RIDGE * float(at @ at) / 2, surface.parameters(
+        return outcome.point.value + self.ridge * float(at @ at) / 2, surface.parameters(
             last if trusted else at
         )
 
@@ -96,8 +97,8 @@ class RoughFit:
         )
         if separately.any() and not separately.all():
             roughly = np.sqrt(self.sample.size) / 5
-            candidates = [self._climb(each, separately, roughly)[1] for each in candidates]
-        reached = [self._climb(parameters, None, 1) for parameters in candidates]
+            candidates = [self.climb(each, separately, roughly)[1] for each in candidates]
+        reached = [self.climb(parameters, None, 1) for parameters in candidates]
         return max(reached, key=lambda pair: pair[0])[1]
 
     def curvature(self, parameters: Floats) -> Floats | None:
