@@ -260,3 +260,11 @@ def test_clocks_and_moving_covariates_are_checked_on_the_workers(client, tables)
         model, dosed, subjects[subjects.id.isin(visits.id)]
     ).counts.changing
     assert changing == {"z": (visits.groupby("id").size() > 1).sum()}
+
+
+def test_guarded_estimates_are_the_same_on_a_cluster(client, tables):
+    model = case("cohort").model
+    remote = model.fit(*map(scattered, tables), estimator="guarded")
+    assert remote.estimator == "guarded"
+    assert_same_fit(model.fit(*tables, estimator="guarded"), remote, within=0.01)
+    assert remote.entry_check().df.iloc[0] > 0

@@ -191,13 +191,13 @@ def _event_sums(shard: Cohort, estimate: Estimate) -> Floats:
     return np.array([weights @ observed, weights @ expected, squares @ expected])
 
 
-def _unexpected_events(estimate: Estimate, shards: Shards[Cohort]) -> Iterator[Flag]:
+def _unexpected_events(estimate: Estimate, shards: Shards[Cohort], subjects: int) -> Iterator[Flag]:
     sums = np.sum(shards.map(_event_sums, estimate), axis=0)
     for cause, (observed, expected, variance) in zip(
         estimate.layout.processes, sums.T, strict=True
     ):
-        # The expected number is itself estimated, from the fitted events.
-        variance += expected**2 / max(estimate.census.events.get(cause.label, 0), 1)
+        if subjects != estimate.census.subjects:  # The fitted events' own noise is then apart.
+            variance += expected**2 / max(estimate.census.events.get(cause.label, 0), 1)
         allowed = max(_NOTABLE_EXCESS * expected, _STANDARD_ERRORS * np.sqrt(variance))
         if abs(observed - expected) > allowed:
             yield Flag(
@@ -217,7 +217,7 @@ def flags(estimate: Estimate, shards: Shards[Cohort]) -> tuple[Flag, ...]:
     found = list(without_data(estimate))
     if not estimate.failure:
         found += _late_entry(estimate, shards, subjects, delayed, earliest[0]) if delayed else ()
-        found += _unexpected_events(estimate, shards)
+        found += _unexpected_events(estimate, shards, subjects)
     found += _small_risk_sets(earliest, subjects)
     found += _thin_markers(estimate, np.sum([part.thin for part in parts], axis=0) / subjects)
     return tuple(found)
