@@ -14,6 +14,7 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.data.options import DataOptions
 from jointsurv.data.partitions import is_partitioned, shards_of_partitions
 from jointsurv.data.shards import Shards, split
+from jointsurv.data.sources import noting_sources
 from jointsurv.design.layout import Layout
 from jointsurv.design.learning import learn
 from jointsurv.design.parameters import Params
@@ -171,9 +172,11 @@ class JointModel(Specification):
             checkpoint=checkpoint,
             progress=progress,
         )
+        reading = noting_sources(self, reading, events)
         with using_threads(threads):
-            if is_partitioned(visits, subjects):
-                cohort, shards = None, shards_of_partitions(self, visits, subjects, reading)
+            if is_partitioned(visits, subjects, events):
+                cohort = None
+                shards = shards_of_partitions(self, visits, subjects, reading, events)
             else:
                 cohort = assemble(self, visits, subjects, reading, events)
                 shards = split(cohort)
@@ -199,7 +202,7 @@ class JointModel(Specification):
         allow_early_visits: bool = False,
     ) -> Likelihood:
         """The log-likelihood on these data, for any optimiser or sampler. Arguments are `fit`'s."""
-        reading = DataOptions(weights, None, drop, allow_early_visits)
+        reading = noting_sources(self, DataOptions(weights, None, drop, allow_early_visits), events)
         with using_threads(threads):
             cohort = assemble(self, visits, subjects, reading, events)
             shards = split(cohort)
@@ -209,7 +212,7 @@ class JointModel(Specification):
             )
 
     def compare_entry(self, visits: Any, subjects: Any = None, **options: Any) -> pd.DataFrame:
-        """Fit under all four treatments of entry, with `fit`'s options.
+        """Fit under all four treatments of entry, with `fit`'s `events` and options.
 
         Returns a row for each parameter, and an `estimate` and `std_error` column under each
         treatment. One that did not converge is left empty, with a warning.

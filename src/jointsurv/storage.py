@@ -29,7 +29,12 @@ from jointsurv.spec.model import Specification
 FORMAT = "jointsurv fit"
 VERSION = 2
 _ARRAYS = ("parameters", "covariance", "inverse_information")
-_READING = {"cluster": str | None, "drop": tuple[str, ...], "allow_early_visits": bool}
+_READING = {
+    "cluster": str | None,
+    "drop": tuple[str, ...],
+    "allow_early_visits": bool,
+    "given_events": dict[str, tuple[str, ...]] | None,
+}
 _MALFORMED = (
     ValueError,
     TypeError,
@@ -182,6 +187,7 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         "classes": None,
         "search": None,
     }
+    added["reading"] = content["reading"] | {"given_events": None}
     added["census"] = content["census"] | {"changing": {}, "moving": {}}
     return content | added | {"settings": settings, "model": upgraded_model(content["model"])}
 

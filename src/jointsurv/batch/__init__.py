@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 from jointsurv.batch.checkpoints import finished_fits, open_journal
 from jointsurv.batch.tasks import RESULT_COLUMNS, Result, Shared, Task, run
 from jointsurv.data.partitions import as_pandas, columns_read
+from jointsurv.data.sources import Sources, table_name
 from jointsurv.data.tables import UserTable, unknown_column
 from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.io.files import PathLike
@@ -65,6 +67,7 @@ def fit_many(
     visits: Any,
     subjects: Any = None,
     *,
+    events: Any = None,
     markers: Sequence[str] | None = None,
     by: str | None = None,
     bootstrap: int = 0,
@@ -81,6 +84,7 @@ def fit_many(
         models: A model, or `{name: model}`.
         visits: As for `JointModel.fit`.
         subjects: As for `JointModel.fit`.
+        events: As for `JointModel.fit`.
         markers: Columns of `visits`. Each in turn takes the place of the response of the model's
             first marker, whose name the parameters keep.
         by: A column of `subjects` whose values are fitted separately.
@@ -110,7 +114,8 @@ def fit_many(
     given = {"visits": visits, "subjects": subjects}
     tables = {name: UserTable(table, name) for name, table in given.items() if table is not None}
     specs = list(named.values())
-    wanted = dict.fromkeys(column for model in specs for column in columns_read(model, reading))
+    sources, *_ = (Sources.of(model, events) for model in specs)  # Each model must take them.
+    wanted = dict.fromkeys(c for model in specs for c in columns_read(model, reading, sources))
     axes: dict[str, Sequence[Any]] = {"model": list(named), "marker": [None], "group": [None]}
     axes["replicate"] = range(bootstrap) or [None]
     placeholder = None
@@ -123,6 +128,10 @@ def fit_many(
         if not any(column in table for table in tables.values()):
             raise unknown_column(column, *tables.values())
     frames = {name: as_pandas(table, wanted) for name, table in tables.items()}
+    of_events = {
+        key: as_pandas(UserTable(table, table_name(key)), wanted)
+        for key, table in sources.tables.items()
+    }
     if by is not None:
         name = list(tables)[-1]
         frames[name][by] = tables[name].series(by).reset_index(drop=True)
@@ -131,6 +140,7 @@ def fit_many(
         specs,
         frames.get("visits"),
         frames.get("subjects"),
+        None if events is None else replace(sources, tables=of_events),
         reading,
         fitting,
         placeholder,

@@ -14,6 +14,7 @@ from jointsurv.data.census import take_census
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.options import DataOptions
 from jointsurv.data.shards import split
+from jointsurv.data.sources import Sources, noting_sources
 from jointsurv.data.tables import LEVEL_CODES, places_among
 from jointsurv.errors import DataError, ModelError
 from jointsurv.estimation.estimate import Estimate
@@ -40,6 +41,7 @@ class Shared:
     models: Sequence[JointModel]
     visits: pd.DataFrame | None
     subjects: pd.DataFrame | None
+    events: Sources | None
     reading: DataOptions
     options: FitOptions
     placeholder: str | None  # The column of visits that a task's marker fills.
@@ -71,27 +73,40 @@ class Result(NamedTuple):
         return cls.failed(f"{type(error).__name__}: {error}", lasting=False)
 
 
-def _tables(shared: Shared, task: Task) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
-    visits = shared.visits
-    subjects = shared.subjects
-    by = shared.by
-    if visits is not None and task.marker is not None:
-        [name] = task.marker
-        visits = visits.copy(deep=False)
-        visits[shared.placeholder] = task.marker[name]
-        visits.attrs[LEVEL_CODES][shared.placeholder] = task.marker.attrs[LEVEL_CODES][name]
-    if by is None:
-        return visits, subjects
-    if subjects is None:
-        assert visits is not None
-        return visits[visits[by] == task.group], None
-    inside = subjects[by] == task.group
+def _visits(shared: Shared, task: Task) -> pd.DataFrame | None:
+    """With the task's marker."""
+    if shared.visits is None or task.marker is None:
+        return shared.visits
+    [name] = task.marker
+    visits = shared.visits.copy(deep=False)
+    visits[shared.placeholder] = task.marker[name]
+    visits.attrs[LEVEL_CODES][shared.placeholder] = task.marker.attrs[LEVEL_CODES][name]
+    return visits
+
+
+def _data(shared: Shared, task: Task) -> tuple[Any, Any, Sources | None]:
+    """The visits, subjects and events of the task's group."""
+    visits = _visits(shared, task)
+    events = shared.events
+    if shared.by is None:
+        return visits, shared.subjects, events
+    grouped = visits if shared.subjects is None else shared.subjects
+    assert grouped is not None
+    inside = grouped[shared.by] == task.group
     id_column = shared.models[task.model].id_column
-    if visits is not None and id_column in visits and id_column in subjects:
-        # Visits of unknown subjects stay, to be refused or counted as in any fit.
-        outside = pd.Index(np.asarray(subjects[id_column][~inside])).unique()
-        visits = visits[places_among(outside, pd.Index(np.asarray(visits[id_column]))) < 0]
-    return visits, subjects[inside]
+
+    def without_others(table: pd.DataFrame | None) -> pd.DataFrame | None:
+        """Rows of unknown subjects stay, to be refused or counted as in any fit."""
+        if table is None or id_column not in table or id_column not in grouped:
+            return table
+        outside = pd.Index(np.asarray(grouped[id_column][~inside])).unique()
+        return table[places_among(outside, pd.Index(np.asarray(table[id_column]))) < 0]
+
+    if events is not None:
+        events = replace(events, tables={k: without_others(t) for k, t in events.tables.items()})
+    if shared.subjects is None:
+        return grouped[inside], None, events
+    return without_others(visits), grouped[inside], events
 
 
 def resample(cohort: Cohort, generator: np.random.Generator) -> Cohort:
@@ -109,12 +124,14 @@ def resample(cohort: Cohort, generator: np.random.Generator) -> Cohort:
 
 def _estimate(shared: Shared, task: Task) -> Estimate:
     model = shared.models[task.model]
-    cohort = assemble(model, *_tables(shared, task), shared.reading)
+    visits, subjects, events = _data(shared, task)
+    reading = noting_sources(model, shared.reading, events)
+    cohort = assemble(model, visits, subjects, reading, events)
     shards = split(cohort)
-    layout, census = model._compile(shards, shared.reading)
+    layout, census = model._compile(shards, reading)
     if task.replicate is not None:
         shards = split(resample(cohort, np.random.default_rng([shared.seed, task.replicate])))
-        census = take_census(model, shards, shared.reading)
+        census = take_census(model, shards, reading)
     return estimate(layout, shards, census, shared.options)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from jointsurv.data import comparisons
 from jointsurv.data.cohort import Cohort, Rows
 from jointsurv.data.columns import CheckedColumns
-from jointsurv.data.events import Events, Sources
-from jointsurv.data.history_rules import HistoryReader, Periods
+from jointsurv.data.history_rules import HistoryReader
 from jointsurv.data.options import DataOptions
+from jointsurv.data.periods import Periods
+from jointsurv.data.sources import Events, Sources
 from jointsurv.data.subjects import Subjects
 from jointsurv.data.tables import UserTable, unknown_column
 from jointsurv.data.visits import Visits
@@ -35,7 +36,7 @@ def _cohort(subjects: Subjects, visits: CheckedColumns | None, events: Sources) 
     histories = None
     if subjects.outcomes and spec.histories:
         histories = HistoryReader(
-            subjects, Periods(offsets, rows, start, stop, cause, causes), events
+            subjects, Periods(subjects, offsets, rows, start, stop), cause, causes, events
         )
     covariates, changing = subjects.read_covariates(offsets, rows)
     from_visits = [name for name in spec.covariates if name not in covariates | changing]

@@ -125,6 +125,16 @@ def _check_status(spec: Specification, census: Census, ids: str) -> None:
         )
 
 
+def _check_recurrences(spec: Specification, census: Census, options: DataOptions) -> None:
+    given = [*(options.given_events or ()), *spec.histories.row_events(spec.outcome)]
+    for name in spec.histories.recorded:
+        if not census.events[name] and name not in given:
+            raise DataError(
+                f"Nothing gives the events of '{name}'. Pass events=, or mark the (start, stop] "
+                f"rows that end in one with the status '{name}' or a left side in its formula."
+            )
+
+
 def _check_visit_clock(
     spec: Specification, shards: Shards[Cohort], census: Census, ids: str
 ) -> None:
@@ -143,6 +153,7 @@ def take_census(spec: Specification, shards: Shards[Cohort], options: DataOption
     ids = shards.first(_first_ids)
     comparisons.refuse_unmatched(shards)
     misuse.check_status(spec)
+    _check_recurrences(spec, census, options)
     _check_status(spec, census, ids)
     if not options.allow_early_visits:
         _check_visit_clock(spec, shards, census, ids)

@@ -178,7 +178,7 @@ class CheckedColumns:
             _refuse_near_twins(shown(text), values)
             numbers = _level_numbers(values)[values.categories.get_indexer(found)]
             labels = [a if np.isnan(b) else label(b) for a, b in zip(labels, numbers, strict=True)]
-            known = np.isin(labels, [self.spec.censored_label, *self.spec.named_causes])
+            known = np.isin(labels, [self.spec.censored_label, *self.spec.named_statuses])
             if np.any(~np.isnan(numbers) & ~known):
                 stray = np.append(np.isnan(numbers) & ~known, False)[codes]
                 self.refuse(
@@ -192,6 +192,12 @@ class CheckedColumns:
         """A status with value labels goes by its numbers, wherever the model does."""
         numbers = {level: label(code) for level, code in self.table.level_codes(name).items()}
         censored = self.spec.censored_label
+        histories = self.spec.histories
+        if numbers.keys() >= set(statuses) and (histories.states or histories.recorded):
+            named = [censored, *self.spec.named_statuses]
+            by_number = {s: numbers[s] for s in statuses if s not in named and numbers[s] in named}
+            if histories.states or numbers.keys() & set(named[1:]):
+                return [by_number.get(s, s) for s in statuses]
         if censored in numbers or censored not in numbers.values():
             return statuses
         # With 0 for dead and 1 for alive, the default would invert the events.

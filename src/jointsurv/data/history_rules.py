@@ -2,62 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from jointsurv.arrays import Floats, Ints, Mask, offsets_of
-from jointsurv.data import _marshal, rounding
+from jointsurv.data import _marshal
 from jointsurv.data.cohort import Rows
-from jointsurv.data.events import EventReader, Sources
+from jointsurv.data.events import EventReader
 from jointsurv.data.history import CENSORED, History, Stays, Times
+from jointsurv.data.periods import Periods
+from jointsurv.data.sources import Sources
 from jointsurv.data.subjects import Subjects
-from jointsurv.errors import DataError, refusal
-from jointsurv.spec import expressions, limits
+from jointsurv.spec import limits
 from jointsurv.spec.histories import VISITS
 
 
-class Periods(NamedTuple):
-    """The subjects' (start, stop] rows. Times and statuses are by row of the table."""
-
-    offsets: Ints
-    rows: Ints
-    start: Floats
-    stop: Floats
-    status: Ints  # A place among the labels, or CENSORED.
-    labels: Sequence[str]
-
-
 class HistoryReader:
-    """Times are on the user's clock."""
+    """Times are on the user's clock. `status` is each row's place among the labels, or CENSORED."""
 
-    def __init__(self, subjects: Subjects, periods: Periods, events: Sources) -> None:
+    def __init__(
+        self,
+        subjects: Subjects,
+        periods: Periods,
+        status: Ints,
+        labels: Sequence[str],
+        events: Sources,
+    ) -> None:
         self._subjects = subjects
         self._periods = periods
         self._histories = histories = subjects.spec.histories
-        self._entry = periods.start[periods.rows[periods.offsets[:-1]]]
-        self._end = periods.stop[periods.rows[periods.offsets[1:] - 1]]
-        plain = [name for name in periods.labels if name not in histories.recorded]
+        plain = [name for name in labels if name not in histories.recorded]
         self.causes = tuple(histories.transitions or dict.fromkeys([*plain, *histories.last_seen]))
         # What a stay can end in: a state, or a plain cause.
         self._targets = histories.states or self.causes
-        self._events = EventReader(subjects, self._entry, self._end)
+        self._events = EventReader(subjects, periods)
         self._events.add_given(events)
         for name, text in histories.row_events(subjects.spec.outcome).items():
-            self._events.add_marked_rows(name, text, periods.rows, periods.stop)
-        for code, name in enumerate(periods.labels):
-            rows = periods.rows[periods.status[periods.rows] == code]
+            self._events.add_marked_rows(name, text)
+        status = status[periods.rows]
+        for code, name in enumerate(labels):
+            subject = periods.subject[status == code]
             if name not in (*self._targets, *histories.recorded):
-                self._refuse_status(name, subjects.row_subject[rows])
-            self._events.add(name, subjects.row_subject[rows], periods.stop[rows])
-
-    def _refuse(self, subject: Ints, problem: str, remedy: str = "") -> None:
-        if len(subject := np.unique(subject[self._subjects.keep[subject]])):
-            raise refusal(problem, self._subjects.ids[subject], remedy=remedy)
+                self._refuse_status(name, subject)
+            self._events.add(name, subject, periods.stop[status == code])
 
     def _refuse_status(self, name: str, subject: Ints) -> None:
         censored = self._subjects.spec.censored_label
-        self._refuse(
+        self._subjects.refuse(
             subject,
             f"The status is '{name}', which is neither a state nor the censoring label "
             f"'{censored}',",
@@ -67,20 +58,18 @@ class HistoryReader:
     def _sorted(self, subject: Ints, time: Floats) -> tuple[Ints, Mask]:
         """The order of some events, and which of them are at the time of the one before."""
         order = _marshal.group_rows(subject, time, len(self._subjects))[1]
-        subject, time = subject[order], time[order]
-        close = np.diff(time, prepend=-np.inf) <= self._subjects.slack[subject]
+        subject = subject[order]
+        time = time[order]
+        close = self._subjects.coincide(subject, time, np.roll(time, 1))
         return order, close & (np.diff(subject, prepend=-1) == 0)
 
     def _recurrences(self, name: str) -> Times:
-        if name not in self._events.found:
-            raise DataError(
-                f"Nothing gives the events of '{name}'. Pass events=, or give its formula a left "
-                "side that marks the (start, stop] rows which end in one."
-            )
         subject, time = self._events.gathered(name)
         order, repeated = self._sorted(subject, time)
         remedy = "Remove the repeat, or move it if it is another event."
-        self._refuse(subject[order][repeated], f"'{name}' happens twice at one time", remedy)
+        self._subjects.refuse(
+            subject[order][repeated], f"'{name}' happens twice at one time", remedy
+        )
         return Times(offsets_of(subject, len(self._subjects)), time[order])
 
     def _visits(self, visits: Rows) -> Times:
@@ -88,7 +77,7 @@ class HistoryReader:
         subject = visits.subject
         seen = np.any([~np.isnan(y) for y in visits.measured.values()], axis=0)
         times = Times(visits.offsets, visits.time).where(
-            seen & (visits.time > self._entry[subject])
+            seen & (visits.time > self._periods.entry[subject])
         )
         return times.where(~self._sorted(times.subject, times.time)[1])
 
@@ -100,7 +89,9 @@ class HistoryReader:
         found += [self._events.gathered(self._targets[code]) for code in codes]
         subject, time = (np.concatenate(part) for part in zip(*found, strict=True))
         target = np.repeat([0, *codes], [len(part[0]) for part in found])
-        order, at_once = self._sorted(subject, time)
+        order = self._sorted(subject, time)[0]
+        at_once = np.diff(time[order], prepend=-np.inf) <= self._subjects.slack[subject[order]]
+        at_once &= np.diff(subject[order], prepend=-1) == 0
         # A status and a table may both give the last event.
         order = order[~(at_once & (np.diff(target[order], prepend=-1) == 0))]
         return subject[order], time[order], target[order]
@@ -111,8 +102,8 @@ class HistoryReader:
         offsets = offsets_of(subject, count) + np.arange(count + 1)
         ended = np.arange(len(subject)) + subject
         start, stop = np.empty((2, offsets[-1]))
-        start[offsets[:-1]] = self._entry
-        stop[offsets[1:] - 1] = self._end
+        start[offsets[:-1]] = self._periods.entry
+        stop[offsets[1:] - 1] = self._periods.end
         stop[ended] = start[ended + 1] = time
         state = np.zeros(len(start), dtype=np.int64)
         ending = np.full(len(start), CENSORED)
@@ -133,23 +124,30 @@ class HistoryReader:
         for row in np.flatnonzero((found == CENSORED) & self._subjects.keep[subject])[:1]:
             same = (source == source[row]) & (target == target[row])
             move = f"'{states[source[row]]} -> {states[target[row]]}'"
-            self._refuse(subject[same], f"The model lacks the transition {move}, which happens")
+            remedy = "Add it to the model, or correct the history."
+            if source[row] == target[row]:
+                remedy = (
+                    "A status is the state entered as its row stops. A row that stops with no "
+                    f"change of state takes '{self._subjects.spec.censored_label}'."
+                )
+            problem = f"The model lacks the transition {move}, which happens"
+            self._subjects.refuse(subject[same], problem, remedy)
         return found
 
     def _last_seen(self, stays: Stays, label: str, column: str) -> Floats:
         """From the row in which each stay stops. A time before the stay says no more than it."""
-        subjects, periods, subject = self._subjects, self._periods, stays.subject
-        origins = None if subjects.origins is None else subjects.origins[subjects.row_subject]
-        starts = periods.start[periods.rows]
-        rows = periods.rows[_marshal.locate(periods.offsets, starts, subject, stays.stop)]
-        times = subjects.columns.times(expressions.column(column), origins)[rows]
-        times = rounding.snapped(times, stays.stop, subjects.slack[subject])
+        subjects = self._subjects
+        subject = stays.subject
+        by_row = subjects.times(subjects.columns, column, subjects.row_subject)
+        times = self._periods.values(column, by_row)[self._periods.holding(subject, stays.stop)]
+        is_late = (times > stays.stop) & (times <= stays.stop + subjects.slack[subject])
+        times = np.where(is_late | subjects.coincide(subject, times, stays.stop), stays.stop, times)
         is_empty = (stays.stop == stays.start) & (stays.ending == CENSORED)
         needed = (stays.state == self._histories.ends(label)[0]) & ~is_empty
         subjects.exclude(
             subject[needed & np.isnan(times)], f"'{column}' is missing", "missing_times"
         )
-        self._refuse(
+        self._subjects.refuse(
             subject[needed & (times > stays.stop)],
             f"The interval for '{label}' ends before it starts, at '{column}',",
             "That column holds the last time at which it was known not to have happened.",
@@ -157,31 +155,34 @@ class HistoryReader:
         return np.asarray(np.maximum(times, stays.start))
 
     def _check(self, stays: Stays) -> None:
-        subject, is_uncertain = stays.subject, np.zeros(len(stays.stop), dtype=bool)
+        subject = stays.subject
+        is_uncertain = np.zeros(len(subject), dtype=bool)
         intervals = np.zeros(len(self._subjects))
         for label, times in stays.last_seen.items():
             is_open = (stays.state == self._histories.ends(label)[0]) & (times < stays.stop)
             is_uncertain |= is_open & np.append(np.equal(self.causes, label), False)[stays.ending]
             intervals = np.maximum(intervals, np.bincount(subject, is_open))
-        self._refuse(
+        self._subjects.refuse(
             np.flatnonzero(intervals > limits.INTERVALS),
             f"One transition has more than {limits.INTERVALS} censoring intervals",
         )
-        is_instant = stays.stop - stays.start <= self._subjects.slack[subject]
+        is_instant = self._subjects.coincide(subject, stays.start, stays.stop)
         is_instant[stays.offsets[:-1]] = False
-        self._refuse(
+        self._subjects.refuse(
             subject[is_instant & (stays.ending != CENSORED) & ~np.roll(is_uncertain, 1)],
             "Two transitions happen at one time",
             "Move the first one earlier, such as by half a day.",
         )
         left = [self._histories.ends(label)[0] for label in self.causes]
-        self._refuse(
-            subject[~is_instant & (stays.state > 0) & ~np.isin(stays.state, left)],
+        goes_on = stays.stop - stays.start > self._subjects.slack[subject]
+        self._subjects.refuse(
+            subject[goes_on & (stays.state > 0) & ~np.isin(stays.state, left)],
             "Follow-up goes on after an event that nothing can follow",
         )
 
     def read(self, visits: Rows) -> History:
-        histories, stays = self._histories, self._stays()
+        histories = self._histories
+        stays = self._stays()
         last_seen = {
             label: self._last_seen(stays, label, c) for label, c in histories.last_seen.items()
         }

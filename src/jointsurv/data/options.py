@@ -1,6 +1,6 @@
 """What the user has said about reading the tables."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from jointsurv.errors import ModelError, listing
@@ -24,6 +24,8 @@ class DataOptions:
     cluster: str | None = None
     drop: Collection[str] = ()
     allow_early_visits: bool = False
+    # By process or state that `events=` gave: its columns of dates, or none if a table gave it.
+    given_events: Mapping[str, tuple[str, ...]] | None = None
 
     def __post_init__(self) -> None:
         is_several = isinstance(self.drop, Iterable) and not isinstance(self.drop, str)

@@ -12,11 +12,11 @@ import pandas as pd
 
 from jointsurv.data.assembly import assemble
 from jointsurv.data.cohort import Cohort, require_subjects
-from jointsurv.data.events import Events, Sources
 from jointsurv.data.hashing import hashes
 from jointsurv.data.options import DataOptions
 from jointsurv.data.remote import Held, RemoteShards
 from jointsurv.data.shards import SHARD_SIZE, Shards, split
+from jointsurv.data.sources import Events, Sources, table_name
 from jointsurv.data.tables import LEVEL_CODES, UserTable, unknown_column
 from jointsurv.errors import DataError, optional
 from jointsurv.spec.model import Specification
@@ -109,10 +109,6 @@ def _refuse_mixed_kinds(kinds: pd.DataFrame) -> None:
             )
 
 
-def _events_name(key: str | None) -> str:
-    return "events" if key is None else f"events ({key})"
-
-
 @dataclass(frozen=True)
 class _Reading:
     """All that reading a shard takes, but for its tables."""
@@ -122,7 +118,7 @@ class _Reading:
     events: Sources
 
     def cohort(self, tables: Mapping[str, pd.DataFrame]) -> Cohort:
-        of_events = {key: tables[_events_name(key)] for key in self.events.tables}
+        of_events = {key: tables[table_name(key)] for key in self.events.tables}
         events = replace(self.events, tables=of_events)
         visits, subjects = map(tables.get, ("visits", "subjects"))
         return assemble(self.spec, visits, subjects, self.options, events)
@@ -175,8 +171,8 @@ def _current_client() -> Any:
 def _named(visits: Any, subjects: Any, events: Sources) -> dict[str, Any]:
     """Every table that was given, by what messages call it."""
     given = {"visits": visits, "subjects": subjects}
-    given |= {_events_name(key): table for key, table in events.tables.items()}
-    return {name: table for name, table in given.items() if table is not None}
+    named = {name: table for name, table in given.items() if table is not None}
+    return named | {table_name(key): table for key, table in events.tables.items()}
 
 
 def shards_of_partitions(

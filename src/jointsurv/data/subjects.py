@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats, Ints, offsets_of
+from jointsurv.arrays import Floats, Ints, Mask, offsets_of
 from jointsurv.data import _marshal, rounding
 from jointsurv.data.cohort import CENSORED, changes
 from jointsurv.data.columns import CheckedColumns, shown
@@ -49,6 +49,25 @@ class Subjects:
     def remedy(self, reason: str) -> str:
         return f'To leave them out, pass drop="{reason}".' if self.outcomes else ""
 
+    def refuse(self, subjects: Ints, problem: str, remedy: str = "") -> None:
+        """Refuse any of these subjects who have not been left out."""
+        if len(subjects := np.unique(subjects[self.keep[subjects]])):
+            raise refusal(problem, self.ids[subjects], remedy=remedy)
+
+    def times(self, columns: CheckedColumns, name: str, subject: Ints) -> Floats:
+        """A column of times from a table whose rows are of these subjects."""
+        origins = None if self.origins is None else self.origins[subject]
+        return columns.times(expressions.column(name), origins)
+
+    def coincide(self, subject: Ints, first: Floats, second: Floats) -> Mask:
+        """Where two of a subject's times are one, rounded before any origin was taken from them."""
+        same = first == second
+        close = np.flatnonzero(~same & (np.abs(first - second) <= self.slack[subject]))
+        origins = self.origins
+        taken = origins[subject[close]] if origins is not None and origins.dtype.kind == "f" else 0
+        same[close] = rounding.coincide(first[close] + taken, second[close] + taken)
+        return np.asarray(same)
+
     def exclude(self, subjects: Ints, problem: str, reason: str) -> None:
         """Drop the subjects if the user asked to, and refuse them if not."""
         subjects = np.unique(subjects[self.keep[subjects]])
@@ -64,10 +83,8 @@ class Subjects:
     def _by_subject(self, name: str, values: Values, reason: str = "missing_covariates") -> Values:
         """A column that must not change between a subject's rows."""
         first = self._require(name, values, reason)[self.first_row]
-        differs = np.asarray(values != first[self.row_subject]) & self.keep[self.row_subject]
-        if differs.any():
-            ids = self.ids[np.unique(self.row_subject[differs])]
-            raise refusal(f"'{name}' differs between rows", ids)
+        differs = np.asarray(values != first[self.row_subject])
+        self.refuse(self.row_subject[differs], f"'{name}' differs between rows")
         return first
 
     def _varies(self, name: str, first: Ints) -> bool:
@@ -175,8 +192,7 @@ class Subjects:
                 "An event is followed by further rows",
             ),
         ):
-            if np.any(bad & follows):
-                raise refusal(problem, self.ids[np.unique(subject[bad & follows])], remedy=remedy)
+            self.refuse(subject[bad & follows], problem, remedy)
         return offsets, rows
 
     def holds(self, name: str) -> bool:

@@ -12,7 +12,7 @@ from jointsurv.data.columns import CheckedColumns, is_text, shown
 from jointsurv.data.subjects import Subjects
 from jointsurv.data.tables import Values, places_among
 from jointsurv.errors import DataError, listing, refusal
-from jointsurv.spec import expressions, limits
+from jointsurv.spec import limits
 from jointsurv.spec.model import Marker, label
 
 
@@ -90,12 +90,9 @@ class Visits:
 
     def _times(self, has_value: Mask, periods: Rows, exit: Floats) -> Floats:
         spec = self.spec
-        origins = self.subjects.origins
         if not (spec.parsed_markers or spec.time in self.columns.table):
             return np.full(len(has_value), np.nan)
-        time = self.columns.times(
-            expressions.column(spec.time), None if origins is None else origins[self.subject]
-        )
+        time = self.subjects.times(self.columns, spec.time, self.subject)
         self._exclude(np.isnan(time) & has_value, f"'{spec.time}' is missing", "missing_times")
         time = self._aligned(time, periods, exit)
         late = (time > exit[self.subject]) & has_value

@@ -13,6 +13,7 @@ from jointsurv.data.assembly import assemble
 from jointsurv.data.cohort import Cohort, require_subjects
 from jointsurv.data.partitions import is_partitioned, shards_of_partitions
 from jointsurv.data.shards import Shards, split
+from jointsurv.data.sources import as_fitted
 from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import require_converged
@@ -53,7 +54,8 @@ def cohort_of(fit: Fit, visits: Any, subjects: Any, events: Any) -> Cohort:
             raise ModelError("This fit holds no data. Pass visits and subjects.")
         return fit.cohort
     with _reading():
-        cohort = assemble(fit.model, visits, subjects, fit.reading, events)
+        sources = as_fitted(fit.model, fit.reading, events)
+        cohort = assemble(fit.model, visits, subjects, fit.reading, sources)
     require_subjects(len(cohort))
     if unknown := [c for c in cohort.causes if c not in fit.causes and cohort.had(c).any()]:
         raise DataError(
@@ -76,7 +78,8 @@ def shards_of(fit: Fit, visits: Any, subjects: Any, events: Any) -> Shards[Cohor
     if not is_partitioned(visits, subjects, events):
         return split(cohort_of(fit, visits, subjects, events))
     with _reading():
-        return shards_of_partitions(fit.model, visits, subjects, fit.reading, events)
+        sources = as_fitted(fit.model, fit.reading, events)
+        return shards_of_partitions(fit.model, visits, subjects, fit.reading, sources)
 
 
 @contextmanager

@@ -197,6 +197,11 @@ class Specification:
         named = dict.fromkeys(c for s in settings for c in _by_cause(s) if c is not None)
         return [cause for cause in named if cause not in self.histories.recurrent]
 
+    @property
+    def named_statuses(self) -> list[str]:
+        """The statuses that any argument names: causes or states, and recurrent processes."""
+        return [*(self.histories.states or self.named_causes), *self.histories.recorded]
+
     def hazard_of(self, cause: str) -> formula.RightSide:
         if None not in self.hazards and cause not in self.hazards:
             raise ModelError(f"event has no formula for the cause '{cause}'.")
