@@ -11,15 +11,18 @@ _ALWAYS_COUNTED = """
     subjects weight delayed without_visits visits visits_before_entry values missing_values
     events beyond_limits dropped checksums
 """.split()  # noqa: SIM905
+# A default that has changed since counts as what it was.
+_FIRST_DEFAULTS = {"max_rank": 8}
 
 
 def counted_fields(holder: Any) -> dict[str, Any]:
-    """A dataclass's fields. So that adding one strands no checkpoint, a later field counts only
-    if it has a default and has been changed from it.
-    """
-    return {
-        field.name: getattr(holder, field.name)
-        for field in fields(holder)
-        if field.name in _ALWAYS_COUNTED
-        or (field.default is not MISSING and getattr(holder, field.name) != field.default)
-    }
+    """A dataclass's fields. A later one counts only once it is changed from a default."""
+    found = {}
+    for field in fields(holder):
+        value = getattr(holder, field.name)
+        is_default = isinstance(value, type(field.default)) and value == field.default
+        if field.name in _ALWAYS_COUNTED:
+            found[field.name] = _FIRST_DEFAULTS.get(field.name, value) if is_default else value
+        elif field.default is not MISSING and not is_default:
+            found[field.name] = value
+    return found
