@@ -45,6 +45,7 @@ RowFunction row_function(const std::string& name) {
   if (name == "exp") return RowFunction::kExp;
   if (name == "softplus") return RowFunction::kSoftplus;
   if (name == "probit") return RowFunction::kProbit;
+  if (name == "beta") return RowFunction::kBeta;
   throw py::value_error("unknown row function '" + name + "'");
 }
 

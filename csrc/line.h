@@ -25,6 +25,7 @@ inline std::pair<Vec, Vec> opposites(bool multiplies, Vec step, double bound) {
 class Line {
  public:
   // At node i, row r's weighted f, f' and f'' are scale[r] times element r * length + i of these.
+  // `value` is read only as the derivative by a scale, and for a beta row it holds that.
   struct Rows {
     const Vec *scale, *value, *slope, *curvature;
   };
@@ -36,7 +37,7 @@ class Line {
     mass_.shape(2, longest);
     const int most = std::max({longest, batch.n_rows, batch.structure.n_row_slots});
     if (static_cast<int>(ones_.size()) < most) ones_.resize(most, Vec(1.0));
-    terms_.shape(3, Index{batch.n_rows} * longest);
+    terms_.shape(batch.structure.has_beta ? 5 : 3, Index{batch.n_rows} * longest);
     forms_.clear();
     batch.for_channels([&](const Channel& channel, RowRange range) {
       const Form form = forms_.emplace_back(form_of(channel, range, mode));
@@ -70,6 +71,9 @@ class Line {
     return {ones(), terms_[0] + offset, terms_[1] + offset, terms_[2] + offset};
   }
 
+  // For beta rows, laid out in the same way: the scale's bend if k is 0, and the cross bend if 1.
+  const Vec* bends(int k, int first) const { return terms_[3 + k] + Index{first} * length; }
+
   void weigh(const Batch& batch, const Mode& mode, const LineNodes& nodes) {
     const int n = length = nodes.length;
     base_ = nodes.base;
@@ -91,6 +95,7 @@ class Line {
         case Form::kSoftplus:
           return add_odds(mode, range);
         case Form::kAdded:
+          if (channel.function == RowFunction::kBeta) return add_betas(mode, range);
           return add_plainly(channel, mode, range);
       }
     });
@@ -136,6 +141,21 @@ class Line {
         }
       }
     });
+  }
+
+  void add_betas(const Mode& mode, RowRange range) {
+    const int n = length;
+    for (Index r = range.begin; r < range.end; ++r) {
+      for (Index i = 0, k = r * n; i < n; ++i, ++k) {
+        const BetaTerms row = mode.beta_rows[r].terms(base_[r] + table_[k]);
+        mass_[0][i] += row.value;
+        terms_[0][k] = row.by_scale;
+        terms_[1][k] = row.slope;
+        terms_[2][k] = row.curvature;
+        terms_[3][k] = row.scale_bend;
+        terms_[4][k] = row.cross_bend;
+      }
+    }
   }
 
   void add_odds(const Mode& mode, RowRange range) {

@@ -4,8 +4,8 @@
 
 #include <limits>
 
+#include "beta.h"
 #include "gaussian.h"
-#include "row_functions.h"
 
 namespace jointsurv::JOINTSURV_ISA {
 
@@ -21,6 +21,7 @@ class Mode {
     with_rank(rank, [&](auto d) {
       express_rows(batch, gaussian, d);
       for (int j = 0; j < d; ++j) point_[j] = 0.0;
+      if (batch.structure.has_beta) choose_start(batch, d);
       failed_ = descend<false>(batch, d);
       d > kMaxGridRank ? find_triangular_axes() : find_principal_axes(d);
       move(batch, gaussian, d);
@@ -61,12 +62,21 @@ class Mode {
     }
   }
 
+  // A row's terms, with any weight.
+  RowTerms terms_at(const Channel& channel, Index r, Vec eta) const {
+    if (channel.function != RowFunction::kBeta) {
+      return row_terms(channel.function, eta, weights[0][r]);
+    }
+    return guided_ ? beta_rows[r].guide(eta) : beta_rows[r].terms(eta);
+  }
+
   const int rank;
   // These three hold coefficients on (1, y): of (1, z) but for its untouched part, of the row
   // slots, and of each row's eta.
   Matrix factors, slots, rows;
-  Matrix weights;  // By row, with any scale applied.
-  Matrix terms;    // By row, at the mode: weight times f, then f''.
+  Matrix weights;                  // By row, with any scale applied.
+  Matrix terms;                    // By row, at the mode: weight times f, then f''.
+  std::vector<BetaRow> beta_rows;  // By row, where it is one.
   // Up to its rows, the log integrand falls by pull[j] y + prior[j] y^2 / 2 along axis j.
   Vec pull[kMaxRank], prior[kMaxRank];
   Vec row_total;  // The rows' values at the mode, summed.
@@ -109,7 +119,26 @@ class Mode {
       const Vec scale = channel.scaled ? bounded_exp(slots[scale_slot(channel)][0]) : Vec(1.0);
       const Vec* given = batch.tables[channel.table].weights();
       for (int r = 0; r < count; ++r) weights[0][range.begin + r] = scale * given[r];
+      if (channel.function != RowFunction::kBeta) return;
+      beta_rows.resize(batch.n_rows);
+      const BetaRow::Precision precision(slots[scale_slot(channel)][0]);
+      for (int r = 0; r < count; ++r) beta_rows[range.begin + r] = BetaRow(given[r], precision);
     });
+  }
+
+  // A beta row hardly pulls on an eta far from its measurement. So there may be a mode near the
+  // prior's and another near the measurements. This descends from both, and keeps the higher.
+  template <class Rank>
+  void choose_start(const Batch& batch, Rank d) {
+    descend<false>(batch, d);
+    Vec near_prior[kMaxRank];
+    for (int j = 0; j < d; ++j) near_prior[j] = point_[j];
+    const Vec height = log_peak;
+    guided_ = true;
+    descend<false>(batch, d);
+    guided_ = false;
+    descend<false>(batch, d);
+    for (int j = 0; j < d; ++j) point_[j] = select(log_peak > height, point_[j], near_prior[j]);
   }
 
   // Minus the log integrand at point_. Fills its gradient, and the rows' part of its curvature.
@@ -121,7 +150,7 @@ class Mode {
       slope[j] = point[j] - linear_[j + 1];
       for (int k = 0; k <= j; ++k) curvature[j][k] = 0.0;
     }
-    const Vec *affine = rows[0], *weight = weights[0];
+    const Vec* affine = rows[0];
     Vec* kept = terms[0];
     for (const Channel& channel : batch.structure.channels) {
       const RowRange range = batch.ranges[channel.index];
@@ -130,11 +159,12 @@ class Mode {
         const Vec eta = loading[-1] + dot(loading, point, d);
         RowTerms row;
         if constexpr (kBlurred) {
-          const RowTerms low = row_terms(channel.function, eta - blur_[0][r], 0.5 * weight[r]);
-          const RowTerms high = row_terms(channel.function, eta + blur_[0][r], 0.5 * weight[r]);
-          row = {low.value + high.value, low.slope + high.slope, low.curvature + high.curvature};
+          const RowTerms low = terms_at(channel, r, eta - blur_[0][r]);
+          const RowTerms high = terms_at(channel, r, eta + blur_[0][r]);
+          row = {0.5 * (low.value + high.value), 0.5 * (low.slope + high.slope),
+                 0.5 * (low.curvature + high.curvature)};
         } else {
-          row = row_terms(channel.function, eta, weight[r]);
+          row = terms_at(channel, r, eta);
         }
         kept[2 * r] = row.value;
         kept[2 * r + 1] = row.curvature;
@@ -237,6 +267,7 @@ class Mode {
   const double close_enough_;  // In squared standard deviations from the mode.
   Vec linear_[kMaxRank + 1], point_[kMaxRank], volume_;
   Mask failed_;
+  bool guided_ = false;  // Whether beta rows' guides stand in for them.
   Matrix curvature_, factor_, axes_, blur_;
 };
 

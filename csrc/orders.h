@@ -49,28 +49,38 @@ class Orders {
 
   void choose(const Batch& batch, const Mode& mode) {
     if (rank_ == 0 || rank_ > kMaxGridRank) return;
-    Vec orders[kMaxGridRank];
-    with_rank(rank_, [&](auto d) { find_orders(batch, mode, orders, d); });
-    const double highest = static_cast<double>(settings_.rules.orders[settings_.rules.count - 1]);
-    Mask capped(false);
+    with_rank(rank_, [&](auto d) { find_orders(batch, mode, orders_, d); });
     for (int j = 0; j < rank_; ++j) {
+      floors_[j] = mode.prior[j];
+      if (batch.structure.has_beta) cover_tails(batch, mode, j, orders_[j], floors_[j]);
       // A lane that has failed gets the smallest grid.
-      const Mask sound = abs(mode.log_peak) < 1e308 && orders[j] == orders[j];
-      orders[j] = select(sound, at_most(orders[j], Vec(1e6)), Vec(0.0));
-      capped = capped || orders[j] > highest;
+      const Mask sound = abs(mode.log_peak) < 1e308 && orders_[j] == orders_[j];
+      orders_[j] = select(sound, at_most(orders_[j], Vec(1e6)), Vec(0.0));
     }
-    for (int attempt = 0; attempt < 100; ++attempt) {
-      nodes = 1.0;
-      for (int j = 0; j < rank_; ++j) nodes *= fill(axes[j], orders[j], mode.prior[j]);
-      if (attempt == 0 && settings_.spheres.count > 0) {
-        too_large = nodes > kMostShrinkage * settings_.max_nodes;
+    lay_out(settings_.spheres.count > 0);
+  }
+
+  // Lanes whose beta rows may bend the integrand between the axes, where no walk goes: rows that
+  // pull hard against each other, or whose eta ranges widely.
+  Mask doubtful(const Batch& batch, const Mode& mode) const {
+    Vec bend(0.0), widest(0.0);
+    batch.for_channels([&](const Channel& channel, RowRange range) {
+      for (int r = range.begin; r < range.end && channel.function == RowFunction::kBeta; ++r) {
+        const Vec variance = dot(mode.rows[r] + 1, mode.rows[r] + 1, rank_);
+        bend = fma(abs(mode.terms_at(channel, r, mode.rows[r][0]).slope), variance, bend);
+        widest = at_least(widest, select(mode.weights[0][r] > 0.0, variance, Vec(0.0)));
       }
-      const Mask over = nodes > settings_.max_nodes && !too_large;
-      if (!any(over)) break;
-      capped = capped || over;
-      for (int j = 0; j < rank_; ++j) orders[j] = select(over, 0.85 * orders[j], orders[j]);
+    });
+    return Mask(rank_ > 1) && nodes > 0.0 && (bend > kMostBend || widest > kWidest);
+  }
+
+  // Gives some lanes finer grids that reach further.
+  void grow(Mask lanes) {
+    for (int j = 0; j < rank_; ++j) {
+      orders_[j] = select(lanes, 1.4 * orders_[j] + 2.0, orders_[j]);
+      floors_[j] = select(lanes, floors_[j] / 1.4, floors_[j]);
     }
-    nodes = select(capped, -nodes, nodes);
+    lay_out(false);
   }
 
   // The mean number of nodes that a lane walks only for its neighbours' sake.
@@ -102,17 +112,41 @@ class Orders {
   // A grid that must lose more of its nodes than this factor is no better than spheres.
   static constexpr double kMostShrinkage = 8;
 
+  // For beta rows. Nodes end at 35, and an extent past that asks for more than any rule has.
+  static constexpr double kFurthest = 70, kDeepestValley = 12, kNodesForTails = 0.3;
+  static constexpr double kMostBend = 0.8, kWidest = 0.3;
+
+  // Fills the axes, as near their orders as the limits allow.
+  void lay_out(bool has_spheres) {
+    const double highest = static_cast<double>(settings_.rules.orders[settings_.rules.count - 1]);
+    Vec orders[kMaxGridRank];
+    Mask capped(false);
+    for (int j = 0; j < rank_; ++j) {
+      orders[j] = orders_[j];
+      capped = capped || orders[j] > highest;
+    }
+    for (int attempt = 0; attempt < 100; ++attempt) {
+      nodes = 1.0;
+      for (int j = 0; j < rank_; ++j) nodes *= fill(axes[j], orders[j], floors_[j]);
+      if (attempt == 0 && has_spheres) too_large = nodes > kMostShrinkage * settings_.max_nodes;
+      const Mask over = nodes > settings_.max_nodes && !too_large;
+      if (!any(over)) break;
+      capped = capped || over;
+      for (int j = 0; j < rank_; ++j) orders[j] = select(over, 0.85 * orders[j], orders[j]);
+    }
+    nodes = select(capped, -nodes, nodes);
+  }
+
   template <class Rank>
   void find_orders(const Batch& batch, const Mode& mode, Vec* orders, Rank d) const {
     std::fill_n(orders, d, Vec(0.0));
     batch.for_channels([&](const Channel& channel, RowRange range) {
-      with_function(channel.function, [&](auto function) {
+      const auto add = [&](double relative_steepness, auto reach_of) {
         Vec share[kMaxGridRank], steepest[kMaxGridRank];
         for (int j = 0; j < d; ++j) share[j] = steepest[j] = 0.0;
         for (int r = range.begin; r < range.end; ++r) {
           const Vec *loading = mode.rows[r] + 1, weight = mode.weights[0][r];
-          const Vec reach =
-              function.reach(mode.rows[r][0], weight, mode.terms[r][1], dot(loading, loading, d));
+          const Vec reach = reach_of(r, dot(loading, loading, d));
           for (int j = 0; j < d; ++j) {
             const Vec square = select(weight > 0.0, loading[j] * loading[j], Vec(0.0));
             share[j] = fma(reach, square, share[j]);
@@ -122,7 +156,7 @@ class Orders {
         for (int j = 0; j < d; ++j) {
           // The Hessian is a difference of terms 1 / prior times its own size.
           const Vec tolerance = axis_tolerance_ * (for_hessian_ ? mode.prior[j] : Vec(1.0));
-          const Vec steepness = function.kSteepness * sqrt(steepest[j]);
+          const Vec steepness = relative_steepness * sqrt(steepest[j]);
           const Vec part = at_most(share[j], Vec(1.0));
           // The integral feels skewness only through its square, but on two nodes the gradient
           // feels it directly.
@@ -131,12 +165,55 @@ class Orders {
           orders[j] =
               at_least(orders[j], at_least(order_needed(steepness, part, tolerance), fewest));
         }
+      };
+      if (channel.function == RowFunction::kBeta) {
+        return add(BetaRow::kSteepness, [&](int r, Vec variance) {
+          return mode.beta_rows[r].reach(mode.terms[r][1], variance);
+        });
+      }
+      with_function(channel.function, [&](auto function) {
+        add(function.kSteepness, [&](int r, Vec variance) {
+          return function.reach(mode.rows[r][0], mode.weights[0][r], mode.terms[r][1], variance);
+        });
       });
     });
   }
 
+  // How far the log integrand is below its peak, at y along axis j.
+  static Vec fall(const Batch& batch, const Mode& mode, int j, double y) {
+    Vec total = y * fma(0.5 * mode.prior[j], Vec(y), mode.pull[j]) - mode.row_total;
+    batch.for_channels([&](const Channel& channel, RowRange range) {
+      for (int r = range.begin; r < range.end && !channel.future; ++r) {
+        total += mode.terms_at(channel, r, mode.rows[r][0] + y * mode.rows[r][j + 1]).value;
+      }
+    });
+    return total;
+  }
+
+  // Beta rows can give the integrand a long tail, or a second peak, that nothing at the mode
+  // foretells. So this walks out along the axis to the last place that matters, and adds the nodes
+  // that it takes to get there: n of them reach about 2 sqrt(n).
+  void cover_tails(const Batch& batch, const Mode& mode, int j, Vec& order, Vec& floor) const {
+    const double digits = -std::log(axis_tolerance_), normal = std::sqrt(2 * digits);
+    Vec extent(normal);
+    for (double side : {-1.0, 1.0}) {
+      Vec before(0.0);
+      Mask open(true);
+      for (double inner = 0, y = normal; any(open) && inner < kFurthest; inner = y, y *= 1.25) {
+        const Vec here = fall(batch, mode, j, side * y);
+        const Vec share = select(here > digits, (digits - before) / (here - before), Vec(1.0));
+        const Mask matters = open && (before < digits || here < digits);
+        extent = select(matters, at_least(inner + (y - inner) * share, extent), extent);
+        open = open && here < digits + kDeepestValley;
+        before = here;
+      }
+    }
+    order += kNodesForTails * (extent * extent - normal * normal);
+    floor = at_most(floor, reach_ * reach_ / (1.5 * extent * extent));
+  }
+
   // Gives each lane the first rule of at least its order, and returns its number of nodes. The
-  // integrand falls at least as fast as the prior, so nodes beyond its reach are left out.
+  // integrand falls at least as fast as `prior`, so nodes beyond its reach are left out.
   Vec fill(Axis& axis, Vec order, Vec prior) const {
     const HermiteRules& rules = settings_.rules;
     Vec *x = axis.values[0], *w = axis.values[1], own(0.0);
@@ -178,6 +255,8 @@ class Orders {
   const int rank_;
   const bool for_hessian_;
   const double axis_tolerance_, reach_;
+  Vec orders_[kMaxGridRank];
+  Vec floors_[kMaxGridRank];  // Curvatures that the log integrand falls at least as fast as.
 };
 
 }  // namespace jointsurv::JOINTSURV_ISA

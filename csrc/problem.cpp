@@ -72,6 +72,10 @@ Structure::Structure(int multipliers, std::vector<Loading> loadings_, std::vecto
     require(channel.table >= 0, "a channel's table is negative");
     require(!channel.future || (channel.function == RowFunction::kExp && !channel.scaled),
             "a future channel must be an unscaled hazard");
+    if (channel.function == RowFunction::kBeta) {
+      require(channel.scaled, "a beta channel needs a scale, for its precision");
+      has_beta = true;
+    }
     require(n_row_slots + channel.columns.size() < kMaxIndex, "there are too many slots");
     channel.index = static_cast<int>(&channel - channels.data());
     channel.first_slot = n_row_slots;

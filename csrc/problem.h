@@ -27,7 +27,7 @@ struct Loading {
   int effect, factor;
 };
 
-enum class RowFunction { kExp, kSoftplus, kProbit };
+enum class RowFunction { kExp, kSoftplus, kProbit, kBeta };
 
 struct Channel {
   RowFunction function;
@@ -57,6 +57,7 @@ struct Structure {
   std::vector<int> active_slots;   // Row slots that depend on z.
   std::vector<int> active_index;   // By slot: its place in active_slots, or -1.
   int rank = 0;                    // Directions of z that rows can touch.
+  bool has_beta = false;           // If so, the integrand may not be log-concave.
 };
 
 // Ragged rows: subject i owns offsets[i] up to offsets[i + 1].

@@ -6,6 +6,8 @@
 
 namespace jointsurv::JOINTSURV_ISA {
 
+constexpr double kLogRootTwoPi = 0.9189385332046727;
+
 // weight times f, f' and f''.
 struct RowTerms {
   Vec value, slope, curvature;
@@ -44,7 +46,7 @@ struct Softplus {
 struct Probit {
   static constexpr double kSteepness = 1;
   static RowTerms terms(Vec eta, Vec weight) {
-    constexpr double kLogRootTwoPi = 0.9189385332046727, kFar = 30;
+    constexpr double kFar = 30;
     const Vec near = at_most(eta, Vec(kFar));
     const Vec survival = 0.5 * erfc(near * 0.7071067811865476);
     Vec value = -log(survival);
@@ -71,6 +73,8 @@ inline void with_function(RowFunction function, Action&& action) {
       return action(Softplus{});
     case RowFunction::kProbit:
       return action(Probit{});
+    case RowFunction::kBeta:  // It is not convex, and has beta.h to itself.
+      return;
   }
 }
 

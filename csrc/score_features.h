@@ -29,6 +29,7 @@ class Features {
         one_active_(rank_, 1, Index{n_fixed_} * n_active_),
         none_active_(rank_, 0, triangle(n_fixed_)),
         row_curvatures_(rank_, 2),
+        row_bends_(rank_, 1),
         curvature_(n_active_, n_active_) {
     for (int s = 0, next = n_active_; s < n_slots_; ++s) {
       places_.push_back(structure.active_index[s] < 0 ? next++ : structure.active_index[s]);
@@ -48,12 +49,15 @@ class Features {
     return j == 0 ? first + s : first + n_slots_ + places_[s] * rank_ + j - 1;
   }
 
-  std::array<Sums*, 6> sums() {
-    return {&active_, &fixed_, &both_active_, &one_active_, &none_active_, &row_curvatures_};
+  std::array<Sums*, 7> sums() {
+    return {&active_,      &fixed_,          &both_active_, &one_active_,
+            &none_active_, &row_curvatures_, &row_bends_};
   }
 
   void start(const Batch& batch) {
-    for (Sums* each : sums()) each->start(each == &row_curvatures_ ? batch.n_rows : each->count);
+    row_curvatures_.count = batch.n_rows;
+    row_bends_.count = structure_.has_beta ? 2 * batch.n_rows : 0;
+    for (Sums* each : sums()) each->start(each->count);
   }
 
   template <class Rule>
@@ -64,6 +68,10 @@ class Features {
     batch.for_channels([&](const Channel& channel, RowRange range) {
       const Line::Rows rows = line.rows(channel, range.begin);
       rule.add(row_curvatures_, range.begin, range.size(), mass, rows.scale, rows.curvature);
+      for (int k = 0; k < 2 && channel.function == RowFunction::kBeta; ++k) {
+        const Vec* bends = line.bends(k, range.begin);
+        rule.add(row_bends_, k * batch.n_rows + range.begin, range.size(), mass, ones, bends);
+      }
     });
     const Vec *active = slopes_[0], *fixed = slopes_[n_active_];
     rule.add(active_, 0, n_active_, mass, ones, active);
@@ -201,7 +209,21 @@ class Features {
           sums->total[j][function] += mean * moments.mass.total[0][0];
         }
       }
+      if (channel.function == RowFunction::kBeta) add_bends(batch, channel, range);
     });
+  }
+
+  // What a beta channel's second derivatives by its scale have beyond those of any other.
+  void add_bends(const Batch& batch, const Channel& channel, RowRange range) {
+    const auto add = [&](int s, const Vec* column, int first) {
+      const auto [sums, function] = pair(s, scale_slot(channel));
+      for (int j = 0; j < width(s); ++j) {
+        sums->total[j][function] -= dot(column, row_bends_.total[j] + first, range.size());
+      }
+    };
+    add(scale_slot(channel), batch.tables[channel.table].column(kOne), range.begin);
+    batch.for_columns(
+        channel, [&](int s, const Vec* column) { add(s, column, batch.n_rows + range.begin); });
   }
 
   // Two nodes give y^2 no variance in place of 2. An axis gets two only where the integrand is all
@@ -229,7 +251,7 @@ class Features {
   const bool quadratic_;
   Sums active_, fixed_;                          // Of g_s, for slots that depend on z and the rest.
   Sums both_active_, one_active_, none_active_;  // Of g_s g_t.
-  Sums row_curvatures_;
+  Sums row_curvatures_, row_bends_;
   Matrix curvature_;         // E h_st, between active slots.
   std::vector<int> places_;  // By slot: its place in slopes_, where the active ones come first.
   std::vector<int> first_degree_;     // The places of (1, y) among sums of degree 2.

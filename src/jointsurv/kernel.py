@@ -32,7 +32,7 @@ MIN_SPHERE_RANK: int = _kernel.MIN_SPHERE_RANK
 MAX_NODES = 2**21
 """The default limit on one subject's grid."""
 
-RowFunction = Literal["exp", "softplus", "probit"]
+RowFunction = Literal["exp", "softplus", "probit", "beta"]
 Output = Literal["gradient", "hessian", "scores", "factors", "row_means"]
 
 
@@ -57,6 +57,9 @@ class Channel(NamedTuple):
 
     f is exp(eta), log(1 + exp(eta)), or -log P(N(0, 1) > eta). If `scaled`, one more slot holds the
     log of a factor on its weights. A `future` channel is a hazard to forecast, outside I.
+
+    A beta channel is scaled, and takes away minus the log of the beta density whose mean has the
+    logit eta. Its scale is the log of the precision, and its weights are its measurements' odds.
     """
 
     function: RowFunction
