@@ -246,6 +246,16 @@ def test_size_where_only_those_whom_the_model_misjudges_vary(tables):
     assert np.mean(p_values < 0.05) < 0.1
 
 
+@pytest.mark.parametrize(("seed", "estimator"), [(0, "likelihood"), (1, "guarded")])
+def test_a_marker_s_size_under_strong_selection(seed, estimator):
+    visits, subjects = simulated("late-entry", 600, seed)
+    fit = case("late-entry").model.fit(visits, subjects, estimator=estimator)
+    g = np.random.default_rng(0).random((20_000, 600)) < np.resize([0.3, 0.01], (20_000, 1))
+    p_values = fit.score_test(g.T, ids=subjects.id, marker="y").p_value
+    assert np.mean(p_values < 0.05) == pytest.approx(0.05, abs=0.006)
+    assert np.mean(p_values < 0.001) < 0.0017
+
+
 def test_size_with_sampling_weights_that_go_with_the_candidates(tables):
     subjects = tables[1].assign(k=8 - 7 * tables[1].x)
     fit = MODEL.fit(tables[0], subjects, weights="k")

@@ -9,8 +9,9 @@ import numpy as np
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.encoding import Column, Columns
 from jointsurv.design.layout import Layout
+from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
-from jointsurv.design.predictor import Predictor
+from jointsurv.design.process import Process
 from jointsurv.design.regressors import Regressor
 from jointsurv.errors import ModelError, listing
 from jointsurv.spec import expressions
@@ -49,10 +50,10 @@ class Target:
         term = _TERMS[self.slope]
         return self.part, term if self.of_class is None else f"{term}[{self.of_class}]"
 
-    def predictor(self, layout: Layout) -> Predictor:
+    def model(self, layout: Layout) -> MarkerModel | Process:
         if self.is_hazard:
-            return next(cause.predictor for cause in layout.processes if cause.label == self.part)
-        return next(marker.predictor for marker in layout.markers if marker.name == self.part)
+            return next(process for process in layout.processes if process.label == self.part)
+        return next(marker for marker in layout.markers if marker.name == self.part)
 
     def allowances(self, layout: Layout, cohort: Cohort) -> list["Target"]:
         """The candidate's other effects that its test allows for: a hazard's is of a direct one."""

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats, Ints
+from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import in_cohort_order, split
 from jointsurv.design.layout import Layout
-from jointsurv.design.parameters import Coefficients
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import separate
 from jointsurv.errors import ModelError
 from jointsurv.estimation import entry_check
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import require_converged
+from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.refit import refit
 from jointsurv.likelihood.backend import Backend
 from jointsurv.likelihood.entry import EntrySplit
@@ -43,7 +43,7 @@ class SubjectScores:
 
     score: Floats
     information: Floats
-    # With the fit's coefficients, in coordinates where their covariance is the identity.
+    # With the predictor's coefficients, in coordinates where their covariance is the identity.
     cross_information: Floats
     risk: Floats  # The information that entry and the constant covariates predict, over its mean.
     covariates: Floats  # Those that the predictor already has a free coefficient for.
@@ -123,7 +123,7 @@ def _require_fitted(estimate: Estimate, equations: Floats, weights: Floats) -> N
 
 def _constants(estimate: Estimate, cohort: Cohort, target: Target) -> Floats:
     """Subjects by columns: 1, and whatever else in the predictor does not change with time."""
-    separated = separate(target.predictor(estimate.layout), cohort).values()
+    separated = separate(target.model(estimate.layout).predictor, cohort).values()
     columns = dict.fromkeys([(), *(term.pieces for terms in separated for term in terms)])
     return Points.at(cohort, cohort.entry).matrix(list(columns)).T
 
@@ -133,13 +133,23 @@ def _is_spanned(columns: Floats, by: Floats) -> Any:
     return ((by.T @ columns) ** 2).sum(axis=0) > (1 - 1e-6) * (columns**2).sum(axis=0)
 
 
-def _coefficients(layout: Layout) -> Ints:
-    """The places of regression coefficients.
+def _free_directions(estimate: Estimate) -> Floats:
+    """Parameters by the directions in which the fit could move them."""
+    free = Parametrisation(estimate.layout.parameters, estimate.held)
+    return free.jacobian(free.coordinates(estimate.parameters))
 
-    A shift's cross-information with a variance has a mean of zero, and only echoes its score.
+
+def _whitening(estimate: Estimate, own: slice) -> Floats:
+    """A root of some coefficients' inverse information, were the other parameters known.
+
+    Leaving those others out can only overstate a candidate's variance. Their cross-information is
+    mostly noise, which under strong selection can seem to explain more than there is.
     """
-    parts = [where for block, where in layout.parameters.blocks if isinstance(block, Coefficients)]
-    return np.concatenate([np.arange(where.start, where.stop) for where in parts])
+    scale = np.sqrt(np.abs(np.diag(estimate.inverse_information))) + 1e-150
+    inverse = estimate.inverse_information / scale / scale[:, None]
+    others = np.delete(np.arange(len(scale)), own)
+    regression = np.linalg.lstsq(inverse[np.ix_(others, others)], inverse[others, own], 1e-12)[0]
+    return scale[own, None] * _root(inverse[own, own] - inverse[own, others] @ regression)
 
 
 def _predicted(values: Floats, columns: Floats, weights: Floats) -> Floats:
@@ -189,11 +199,11 @@ def subject_scores(estimate: Estimate, cohort: Cohort, target: Target) -> Subjec
     _require_fitted(estimate, solved[:, larger.fitted], weights)
 
     constants = _constants(estimate, cohort, target)
-    free_scores = whole[:, larger.fitted] @ _root(estimate.inverse_information)
+    free_scores = whole[:, larger.fitted] @ _free_directions(estimate)
     is_fitted = _is_spanned(constants * whole[:, larger.added[:1]], free_scores)
 
     shifts = _shifts(at_risk[:, larger.added], target)
-    coefficients = _coefficients(estimate.layout)
+    coefficients = target.model(estimate.layout).coefficients
     kept = np.concatenate([larger.added, larger.fitted[coefficients]])
     # Subjects by shifts by (added coefficients, fitted ones).
     derivatives = np.stack(
@@ -206,7 +216,7 @@ def subject_scores(estimate: Estimate, cohort: Cohort, target: Target) -> Subjec
     loadings = _loadings(information, risk, weights) / shifts[0, 0]
     own = np.einsum("id,ide,ie->i", loadings, information, loadings)
     floored = np.maximum(own, _LEAST_INFORMATION * (weights @ own) / weights.sum())
-    whitening = _root(estimate.inverse_information[np.ix_(coefficients, coefficients)])
+    whitening = _whitening(estimate, coefficients)
     return SubjectScores(
         score=np.einsum("id,id->i", loadings, at_risk[:, larger.added] @ shifts.T),
         information=floored * (weights @ own) / (weights @ floored),
