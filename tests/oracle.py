@@ -169,6 +169,11 @@ def _of_class(fit, p):
             + p[marker].get("x", 0) * s.x
         )
 
+    def log_sigma(marker, b, s):
+        if (name := f"log_sigma({marker})") not in p:
+            return np.log(p[marker]["sigma"])
+        return coefficient(name, "Intercept", b) + p[name]["x"] * s.x
+
     def log_density(visit, b, s):
         total = 0
         for marker in markers:
@@ -180,7 +185,8 @@ def _of_class(fit, p):
                     case "binomial":
                         total += np.log(expit((2 * y - 1) * mean))
                     case _:
-                        total += -(((y - mean) / p[marker]["sigma"]) ** 2) / 2
+                        scale = log_sigma(marker, b, s)
+                        total += -scale - ((y - mean) / np.exp(scale)) ** 2 / 2
         return total
 
     def log_hazard(c, t, b, s):
@@ -205,6 +211,8 @@ def _of_class(fit, p):
                 + strength * value(m, t, b, s)
                 + c.get(f"slope({m})", 0) * coefficient(m, "t", b)
             )
+            if f"log_sigma({m})" in c:
+                total = total + c[f"log_sigma({m})"] * log_sigma(m, b, s)
         return total
 
     return Oracle(

@@ -173,6 +173,8 @@ def _renamed(part: Any) -> Any:
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """Every fit of that format is a maximum, with normal intervals."""
     content = content | {"encoding": _renamed(content["encoding"])}
+    for marker in content["encoding"]["markers"]:
+        marker["log_sigma"] = None
     settings = {
         "estimator": "likelihood",
         "backend": "native",

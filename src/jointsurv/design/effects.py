@@ -81,7 +81,9 @@ class Effects(list[Effect]):
         if not spec.n_mass_points:
             owners = [effect.owner for effect in self.random]
             groups = {"unstructured": [""] * len(names), "block": owners, "diagonal": names}
-            normal = Normal(names, groups[spec.covariance])
+            scales = {marker.scale.name for marker in spec.parsed_markers if marker.scale}
+            leading = [k for k, owner in enumerate(owners) if owner in scales]
+            normal = Normal(names, groups[spec.covariance], leading)
             return normal, parameters.add("random", normal)
         if not names:
             raise ModelError("mass_points needs a random effect: add a bar term such as (1 | id).")

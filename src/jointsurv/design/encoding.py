@@ -37,6 +37,7 @@ class Columns:
 class MarkerEncoding:
     columns: Columns
     levels: tuple[str, ...]  # An ordinal marker's, from the lowest.
+    log_sigma: Columns | None = None
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from jointsurv.design.parameters import Coefficients, Parameters
 from jointsurv.design.points import Points
 from jointsurv.design.process import Process
 from jointsurv.design.regressors import level_codes
+from jointsurv.design.scale import ScaleModel
 from jointsurv.errors import ModelError, listing, refusal
 from jointsurv.kernel import ONE
 from jointsurv.spec.formula import Factor
@@ -94,7 +95,7 @@ class Membership:
 
 def class_scales(
     shape: tuple[int, int],
-    markers: Sequence[MarkerModel],
+    markers: Sequence[MarkerModel | ScaleModel],
     processes: Sequence[Process],
     encoding: Encoding,
 ) -> Floats:

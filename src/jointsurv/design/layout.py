@@ -14,6 +14,7 @@ from jointsurv.design.marker import MarkerModel
 from jointsurv.design.parameters import Parameters
 from jointsurv.design.predictor import Predictor, Term, expressions_in
 from jointsurv.design.process import Process
+from jointsurv.design.scale import ScaleModel
 from jointsurv.design.time_rule import TimeRule
 from jointsurv.kernel import ONE
 from jointsurv.spec import expressions
@@ -34,7 +35,16 @@ class Layout:
             MarkerModel.compiled(marker, own, parameters, effects, marker.name not in shared)
             for marker, own in zip(spec.parsed_markers, encoding.markers, strict=True)
         ]
+        # By marker, for those that have a model of their log sigma.
+        self.scales = {
+            marker.name: ScaleModel.compiled(
+                marker.scale.name, columns, parameters, effects, shared
+            )
+            for marker, own in zip(spec.parsed_markers, encoding.markers, strict=True)
+            if marker.scale and (columns := own.log_sigma)
+        }
         sources = {marker.name: marker.trajectory for marker in self.markers}
+        sources |= {scale.name: scale.trajectory for scale in self.scales.values()}
         for own in encoding.processes:
             fixed = [Column("", ()), *(c for c in own.columns.fixed if not c.link)]
             sources[own.label] = effects.add(own.label, own.columns.random, {}, others=fixed)
@@ -76,7 +86,9 @@ class Layout:
     def class_scales(self) -> Floats:
         """What each parameter is multiplied by in each class: classes by parameters."""
         shape = self.n_classes, len(self.parameters)
-        return class_scales(shape, self.markers, self.processes, self.encoding)
+        return class_scales(
+            shape, [*self.markers, *self.scales.values()], self.processes, self.encoding
+        )
 
     def differs(self, term: Term) -> bool:
         """Whether it differs between subjects in a way that is not seen: at random, or by class."""

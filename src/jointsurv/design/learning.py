@@ -104,6 +104,10 @@ class _Learner:
     def marker(self, marker: Marker) -> MarkerEncoding:
         columns = self.columns(marker.name, marker.right, marker.family.has_intercept)
         self.random_columns[marker.name] = columns.random
+        if marker.scale:
+            log_sigma = self.columns(marker.name, marker.scale.right, own_intercept=True)
+            self.random_columns[marker.scale.name] = log_sigma.random
+            return MarkerEncoding(columns, (), log_sigma=log_sigma)
         if not marker.family.has_levels:
             return MarkerEncoding(columns, ())
         found, declared = zip(*self.shards.map(_marker_levels, marker.name), strict=True)

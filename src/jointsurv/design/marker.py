@@ -55,9 +55,7 @@ class MarkerModel:
     ) -> "MarkerModel":
         """Adds its parameters and effects. Without `merge`, its random effects stand alone."""
         columns, family = encoding.columns, marker.family
-        intercepts = [k for k, column in enumerate(columns.fixed) if column.is_intercept]
-        block = Coefficients([c.name for c in columns.fixed], columns.centres, intercepts)
-        where = parameters.add(marker.name, block)
+        where = parameters.add(marker.name, Coefficients.of(columns))
         own_block = family.block(len(encoding.levels))
         own = parameters.add(marker.name, own_block)
         means = {column: where.start + k for k, column in enumerate(columns.fixed)}

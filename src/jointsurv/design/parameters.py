@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.arrays import Floats, Numbers, Smooth, jacobian
+from jointsurv.design.encoding import Columns
 from jointsurv.errors import ModelError, listing
 from jointsurv.spec import limits
 from jointsurv.spec.baselines import Baseline
@@ -37,6 +38,12 @@ class Coefficients(Block):
         self._moved = np.isin(np.arange(len(names)), intercepts)
         self._baseline, self._n_strata = baseline or Baseline(), n_strata
 
+    @classmethod
+    def of(cls, columns: Columns) -> "Coefficients":
+        """Of a formula that has no baseline."""
+        intercepts = [k for k, column in enumerate(columns.fixed) if column.is_intercept]
+        return cls([column.name for column in columns.fixed], columns.centres, intercepts)
+
     def _map_baselines(self, function: Smooth, values: Numbers) -> Numbers:
         size, values = len(self._baseline.names), values.copy()
         for first in range(0, size * self._n_strata, size):
@@ -60,10 +67,12 @@ class Parameters:
         self.blocks: list[tuple[Block, slice]] = []
         self.names: list[tuple[str, str]] = []
         self.given: dict[int, float] = {}
+        self._aliases: dict[tuple[str, str], int] = {}
 
     def add(self, part: str, block: Block) -> slice:
         where = slice(len(self), len(self) + len(block.names))
         self.names += [(part, term) for term in block.names]
+        self._aliases |= {(part, term): where.start + k for term, k in block.aliases.items()}
         limits.require(len(self), limits.PARAMETERS, "parameters")
         if len(set(self.names)) < len(self):
             twice = [term for term in block.names if self.names.count((part, term)) > 1]
@@ -117,6 +126,8 @@ class Parameters:
         part, term = label(name[0]), name[1]
         if (part, term) in self.names:
             return self.names.index((part, term))
+        if (part, term) in self._aliases:
+            return self._aliases[part, term]
         terms = [known for owner, known in self.names if owner == part]
         known = ", ".join(terms or dict.fromkeys(owner for owner, _ in self.names))
         raise ModelError(

@@ -13,11 +13,13 @@ from jointsurv.design.layout import Layout
 from jointsurv.design.marker import MarkerModel
 from jointsurv.design.predictor import Predictor
 from jointsurv.design.process import Process
+from jointsurv.design.scale import ScaleModel
 from jointsurv.estimation.far_origin import EarlySpread
 
 # Standard deviations of a predictor, on its log or logit scale.
 _HAZARD_SPREAD = 12
 _MARKER_SPREAD = 25
+_SCALE_SPREAD = 4
 _LEAST_SHAPE = 0.02
 _CLASS_LOG_ODDS = 14  # About one in a million.
 
@@ -42,10 +44,11 @@ class _FixedSpread:
     where: slice
     covariance: Floats  # Of its columns.
     message: str
+    limit: float = _MARKER_SPREAD
 
     def is_passed(self, parameters: Floats, effects: Floats) -> bool:
         values = parameters[self.where]
-        return bool(values @ self.covariance @ values > _MARKER_SPREAD**2)
+        return bool(values @ self.covariance @ values > self.limit**2)
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,20 @@ def of_marker(
         place, limit, reason = runaway
         limits.append(_TooLarge(marker.own.start + place, limit, f"'{marker.name}' {reason}"))
     return limits
+
+
+def of_scale(scale: ScaleModel, products: Floats, means: Floats) -> list[Limit]:
+    """Given its fixed columns' mean products and means."""
+    intercepts = tuple(term for term in scale.trajectory if not term.pieces)
+    message = (
+        f"{scale.name} runs off to minus infinity for some subjects, whose values lie exactly on "
+        "their trajectories. Look for values that were carried forward, entered twice or rounded "
+        "coarsely, and for groups with one value a subject."
+    )
+    return [
+        _FixedSpread(scale.coefficients, products - np.outer(means, means), message, _SCALE_SPREAD),
+        _RandomSpread(intercepts, np.ones((1, 1)), _SCALE_SPREAD, message),
+    ][: 1 + bool(intercepts)]
 
 
 def of_cause(cause: Process, means: Floats) -> list[Limit]:

@@ -17,6 +17,7 @@ from jointsurv.design.layout import Layout
 from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.design.process import Process
+from jointsurv.design.scale import ScaleModel
 from jointsurv.errors import DataError
 from jointsurv.estimation import extremes, far_origin
 from jointsurv.estimation.identification import refuse_collinear
@@ -67,6 +68,14 @@ def _marker_gram(cohort: Cohort, marker: MarkerModel) -> _Gram:
         matrix[1] -= offset.evaluate(found.points)
     levels = found.values[: len(found.values) * bool(marker.levels)].astype(int)
     return _Gram.of(matrix, np.bincount(levels, minlength=len(marker.levels)).astype(float))
+
+
+def _scale_gram(cohort: Cohort, marker: str, scale: ScaleModel) -> _Gram:
+    """Of 1, the sum of any offsets, and the fixed columns."""
+    points, columns = Points.of_visits(cohort, marker), scale.columns
+    matrix = points.matrix([(), (), *(column.regressors for column in columns.fixed)])
+    matrix[1] = sum(offset.evaluate(points) for offset in columns.offsets)
+    return _Gram.of(matrix, np.empty(0))
 
 
 def _frailty_gram(cohort: Cohort, layout: Layout, label: str) -> _Gram:
@@ -160,10 +169,28 @@ class _Starter:
             self.with_thresholds[marker.own, marker.own] = np.eye(len(own)) * (1 / len(own) - 1) / 2
         random = slice(fixed.stop, None)
         self._add_random(marker.name, means[random, random] / unit**2, gram.largest[random] / unit)
+        if scale := self.layout.scales.get(marker.name):
+            self._add_scale(marker.name, scale, unit / 2)
         covariance = gram.means[fixed, fixed] - np.outer(gram.means[0, fixed], gram.means[0, fixed])
         self.limits += extremes.of_marker(
             self.layout, marker, covariance, means[random, random], means[0, 1]
         )
+
+    def _add_scale(self, marker: str, scale: ScaleModel, sigma: float) -> None:
+        """As near to one standard deviation for everyone as its formula allows."""
+        gram = reduce(_Gram.__add__, self.shards.map(_scale_gram, marker, scale))
+        where, free = scale.coefficients, self._free(scale.coefficients)
+        scales = np.pad(self.layout.class_scales[:, where], [(0, 0), (2, 0)], constant_values=1)
+        overlapping = gram.means * (scales.T @ scales) / len(scales)
+        means = overlapping[2:, 2:]
+        names = [scale.columns.fixed[k].name for k in free]
+        refuse_collinear(means[np.ix_(free, free)], names, scale.name)
+        target = (np.log(sigma) * overlapping[2:, 0] - overlapping[2:, 1])[free]
+        self.parameters[where][free] = _inverse(means[np.ix_(free, free)]) @ target
+        self._scale(where, gram.means[2:, 2:], gram.largest[2:])
+        if scale.columns.random:  # Its unit is a half, which starts its spread at 0.43.
+            self._add_random(scale.name, np.array([[4.0]]), np.array([2.0]))
+        self.limits += extremes.of_scale(scale, gram.means[2:, 2:], gram.means[0, 2:])
 
     def add_distribution(self) -> Floats:
         layout, block = self.layout, self.layout.distribution
@@ -203,6 +230,9 @@ class _Starter:
                 matrix[j, 0] = scales[0] * self.parameters[effect.mean]
                 between[j] = scales.std() and scales.std() / self.reach[effect.mean]
             matrix[j, 1:] = 0 if effect.random is None else root[effect.random]
+        for term in (term for scale in layout.scales.values() for term in scale.trajectory):
+            if term.pieces:  # A covariate of log sigma starts with no effect, but will have one.
+                matrix[term.effect, 0] = 0.25 / self.reach[layout.effects[term.effect].mean]
         return np.hstack([matrix, np.diag(between)[:, between > 0]])
 
     def add_cause(self, cause: Process, effects: Floats) -> None:

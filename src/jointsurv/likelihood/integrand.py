@@ -19,6 +19,7 @@ from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.hazard_rows import HazardRows, Stretch
 from jointsurv.likelihood.marker_rows import MarkerRows
 from jointsurv.likelihood.mixture import Member, Mixture, Paths
+from jointsurv.likelihood.scales.member import ScaledMember
 
 
 class Future(NamedTuple):
@@ -88,6 +89,8 @@ class Integrand:
             [Member(problem, scale[places, None] * chain[places])]
             for scale, places in zip(self._split.scales, plan.places, strict=True)
         ]
+        if with_markers and self.markers.scales:
+            members = [[ScaledMember.of(each, self.markers) for each in own] for own in members]
         return Mixture(members, self.layout.class_odds(self.cohort), channels)
 
     def _survived(

@@ -14,6 +14,7 @@ from jointsurv.design.marker import MarkerModel
 from jointsurv.design.predictor import Term, separate
 from jointsurv.kernel import Table
 from jointsurv.likelihood.builder import RowSum, Slot, Squares
+from jointsurv.likelihood.scales.rows import ScaleRows
 from jointsurv.spec.families.base import ConvexRows, Remainder
 
 
@@ -33,13 +34,18 @@ class MarkerRows:
         self.tables: dict[object, Table] = {}
         self.squares: list[Squares] = []
         self.tallies: list[Tally] = []
+        self.scales: list[ScaleRows] = []
         for marker in layout.markers:
-            self._add_marker(marker, cohort)
+            self._add_marker(marker, layout, cohort)
 
-    def _add_marker(self, marker: MarkerModel, cohort: Cohort) -> None:
+    def _add_marker(self, marker: MarkerModel, layout: Layout, cohort: Cohort) -> None:
         """Its predictor has a slot and a column for each of its functions of time."""
         measured = marker.measurements(cohort)
         separated = separate(marker.predictor, cohort)
+        if scale := layout.scales.get(marker.name):
+            random = {f: s for f, s in separated.items() if any(map(layout.effects.is_random, s))}
+            separated = random | separated
+            self.scales.append(ScaleRows(scale, measured.points, len(random)))
         columns = measured.points.matrix(list(separated))
         own = range(marker.own.start, marker.own.stop)
         for part in marker.family.parts(measured.observations, len(own)):
@@ -48,6 +54,10 @@ class MarkerRows:
                 self.tallies.append(Tally(marker.own, part.of_kind, self._counts(part, subject)))
             else:
                 argument = _argument(part, [*separated.values()], columns, own)
+                if scale:
+                    is_square = part.function == "square"
+                    place = len(self.squares if is_square else self.channels)
+                    self.scales[-1].add(is_square, place, part.measurement, argument[1])
                 self._add_rows(part, subject, *argument, own)
 
     def _counts(self, part: Remainder, subject: Ints) -> Any:

@@ -29,6 +29,16 @@ class Member:
     problem: kernel.Problem
     chain: Floats  # The kernel's parameters are this matrix times the model's, or the split vector.
 
+    def integrals(
+        self,
+        values: Floats,
+        quadrature: Quadrature,
+        outputs: Collection[kernel.Output],
+        weights: Floats | None,
+    ) -> kernel.Result:
+        """At the kernel's parameters."""
+        return quadrature.integrate(self.problem, values, outputs, weights)
+
     def integrate(
         self,
         parameters: Floats,
@@ -38,7 +48,7 @@ class Member:
     ) -> kernel.Result:
         """With derivatives by the model's parameters."""
         chain = self.chain[:, : len(parameters)]  # Unless asked for, a split is left at zero.
-        found = quadrature.integrate(self.problem, chain @ parameters, outputs, weights)
+        found = self.integrals(chain @ parameters, quadrature, outputs, weights)
         return replace(
             found,
             gradient=None if found.gradient is None else found.gradient @ chain,

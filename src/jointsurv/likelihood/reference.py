@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
+from scipy.linalg import block_diag
 from scipy.special import expit, logsumexp, roots_hermitenorm
 
 from jointsurv.arrays import IMAGINARY_STEP, Floats, Ints, Numbers, offsets_of
@@ -33,11 +34,13 @@ from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor, baseline_cuts, formula_cuts
 from jointsurv.design.process import Process
+from jointsurv.design.scale import ScaleModel
 from jointsurv.design.time_rule import TimeRule
 from jointsurv.design.unseen import ExactPaths, exact_paths
 from jointsurv.likelihood.backend import Derivative, Derivatives, Evaluation
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.quadrature import Quadrature
+from jointsurv.likelihood.reference_lattice import lattice
 from jointsurv.spec import limits
 from jointsurv.spec.families.base import Family, Observations
 
@@ -75,6 +78,25 @@ class _Rows:
         return np.asarray(self.log(eta + 1j * IMAGINARY_STEP, parameters).imag / IMAGINARY_STEP)
 
 
+class _ScaledRows(_Rows):
+    """Measurements' means, and then as many rows for the logs of their standard deviations."""
+
+    @classmethod
+    def of(cls, means: _Rows, scales: _Rows) -> _Rows:
+        columns = block_diag(means.columns, scales.columns)
+        places = [*means.multipliers, *scales.multipliers], [*means.effects, *scales.effects]
+        return cls(means.function, means.own, means.data, columns, *places)
+
+    def log(self, eta: Numbers, parameters: Numbers) -> Numbers:
+        mean, log_sigma = np.split(eta, 2)
+        return self.function(mean, np.exp(-log_sigma)[None], *self.data)
+
+    def slopes(self, eta: Floats, parameters: Floats) -> Floats:
+        halves = np.repeat(np.eye(2), len(eta) // 2, axis=1)[..., None]
+        logs = [self.log(eta + 1j * IMAGINARY_STEP * half, parameters) for half in halves]
+        return np.vstack(logs).imag / IMAGINARY_STEP
+
+
 def _by_subject(
     function: Callable[..., Numbers],
     predictor: Predictor,
@@ -99,11 +121,14 @@ def _density(
     return family.log_density(Observations._make(chosen), eta, own)
 
 
-def _measured(cohort: Cohort, marker: MarkerModel) -> list[_Rows]:
+def _measured(cohort: Cohort, marker: MarkerModel, scale: ScaleModel | None) -> list[_Rows]:
     found = marker.measurements(cohort)
     density = partial(_density, marker.family, found.observations)
     places = np.arange(len(found.points), dtype=float)
-    return _by_subject(density, marker.predictor, found.points, [places], marker.own)
+    means = _by_subject(density, marker.predictor, found.points, [places], marker.own)
+    if scale is None:
+        return means
+    return list(map(_ScaledRows.of, means, _by_subject(density, scale.predictor, found.points)))
 
 
 def _happened(cohort: Cohort, process: Process) -> list[_Rows]:
@@ -163,11 +188,39 @@ class _Integral:
         gradient, hessian, step = z.copy(), np.eye(self.size), 1e-4
         for rows, affine in zip(self.rows, self.affine, strict=True):
             loadings = affine[:, 1:]
-            eta = (affine[:, 0] + loadings @ z)[:, None] + [-step, 0, step]
+            eta = (affine[:, 0] + loadings @ z)[:, None]
+            eta = eta + np.outer(loadings.any(axis=1), [-step, 0, step])
             below, slope, above = rows.slopes(eta, self.parameters).T
             gradient -= slope @ loadings
             hessian -= loadings.T * (above - below) / (2 * step) @ loadings
         return gradient, hessian
+
+    def grid(self, tolerance: float) -> tuple[Floats, Floats]:
+        """Nodes and log weights, with an outer rule for the factors that move any sigma."""
+        moves = np.zeros(self.size, dtype=bool)
+        for rows, affine in zip(self.rows, self.affine, strict=True):
+            if isinstance(rows, _ScaledRows):
+                moves |= affine[len(affine) // 2 :, 1:].any(axis=0)
+        if not moves.any():
+            return self.adapted_grid(tolerance)
+        loadings = self.effects[:-1, 1:]
+
+        @cache
+        def given(*values: float) -> tuple[Floats, Floats]:
+            means = self.effects[:-1, 0] + loadings[:, moves] @ values
+            effects = np.column_stack([means, loadings[:, ~moves]])
+            inner = _Integral(self.rows, self.parameters, effects)
+            rest, log_weights = inner.adapted_grid(tolerance)
+            z = np.empty((self.size, len(log_weights)))
+            z[moves] = np.array(values)[:, None]
+            z[~moves] = rest
+            return z, log_weights
+
+        points, log_weight = lattice(
+            lambda at: float(logsumexp(self.log_masses(*given(*at)))), moves.sum(), tolerance
+        )
+        nodes, log_weights = zip(*(given(*point) for point in points), strict=True)
+        return np.hstack(nodes), np.concatenate(log_weights) + log_weight
 
     def adapted_grid(self, tolerance: float) -> tuple[Floats, Floats]:
         """Nodes and log weights about the mode, with each axis grown until growth is idle."""
@@ -237,7 +290,7 @@ def _before_entry(cohort: Cohort, layout: Layout) -> list[list[_Rows]]:
 
 
 def _whole_history(cohort: Cohort, layout: Layout) -> list[list[_Rows]]:
-    parts = [_measured(cohort, marker) for marker in layout.markers]
+    parts = [_measured(cohort, m, layout.scales.get(m.name)) for m in layout.markers]
     for process in layout.processes:
         parts.append(_happened(cohort, process))
         parts.append(_survived(cohort, process.predictor, process.exposure.spells(cohort)))
@@ -299,7 +352,7 @@ class Reference:
             for g in range(len(prior))
             for path in paths
         ]
-        grids[:] = grids or [integral.adapted_grid(tolerance) for _, _, integral in terms]
+        grids[:] = grids or [integral.grid(tolerance) for _, _, integral in terms]
         logs = [
             log + each.log_masses(*grid) for (_, log, each), grid in zip(terms, grids, strict=True)
         ]

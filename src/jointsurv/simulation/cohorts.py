@@ -140,8 +140,11 @@ class _Simulator:
     def layout(self, params: Params) -> Layout:
         """Causes and ordinal levels come from the parameters, the rest from a trial draw."""
         spec, names = self.spec, list(flattened(params))
-        markers = [marker.name for marker in spec.parsed_markers]
-        others = [*markers, "random", *["membership"] * bool(spec.classes)]
+        others = [
+            *(each.name for each in spec.trajectories),
+            "random",
+            *["membership"] * bool(spec.classes),
+        ]
         causes = list(dict.fromkeys(part for part, _ in names if part not in others))
         cohort = self.with_visits(self.candidates(_BATCH // 4)[0])
         encoding = learn(spec, LocalShards([cohort]), causes)
@@ -218,6 +221,8 @@ class _Simulator:
         table = {spec.id_column: subject + first_id, spec.time: points.time + cohort.shift[subject]}
         for marker, stated in zip(layout.markers, spec.parsed_markers, strict=True):
             own, family = marker.own_block.to_natural(parameters[marker.own]), marker.family
+            if scale := layout.scales.get(marker.name):
+                own = np.exp(bind(scale.predictor, cohort, parameters, effects)(points))[None]
             y = family.draw(
                 self.rng, bind(marker.predictor, cohort, parameters, effects)(points), own
             )

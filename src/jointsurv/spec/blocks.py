@@ -23,6 +23,7 @@ class Block:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
+        self.aliases: dict[str, int] = {}  # Other names that users may give, and their places.
 
     def from_natural(self, natural: Numbers) -> Numbers:
         return natural

@@ -74,31 +74,39 @@ class Normal(Distribution):
     """Standard deviations, then correlations within groups of effects.
 
     The kernel has the Cholesky factor. Its diagonal may take either sign, so a variance of zero
-    or a correlation of 1 is an ordinary point that a fit can reach.
+    or a correlation of 1 is an ordinary point that a fit can reach. The effects that are `leading`
+    come first in that factorisation, whatever their places, so they load on no other's factor.
     """
 
     title = "normal"
     parts = "random effects"
 
-    def __init__(self, effects: Sequence[str], groups: Sequence[object]) -> None:
+    def __init__(
+        self, effects: Sequence[str], groups: Sequence[object], leading: Sequence[int] = ()
+    ) -> None:
         self.size = self.n_factors = len(effects)
         pairs = [(i, j) for i, j in combinations(range(self.size), 2) if groups[i] == groups[j]]
         super().__init__(
             [f"sd({effect})" for effect in effects]
             + [f"cor({effects[i]}, {effects[j]})" for i, j in pairs]
         )
+        self.aliases = {
+            f"cor({effects[j]}, {effects[i]})": self.size + k for k, (i, j) in enumerate(pairs)
+        }
+        self._order = np.argsort(~np.isin(range(self.size), leading), kind="stable")
+        pairs = [(j, i) if j in leading and i not in leading else (i, j) for i, j in pairs]
         self.rows = np.array([*range(self.size), *(j for _, j in pairs)], dtype=np.int64)
         self.columns = np.array([*range(self.size), *(i for i, _ in pairs)], dtype=np.int64)
 
     def triangle(self, values: Numbers) -> Numbers:
-        """The values laid out as a lower triangle."""
+        """The values laid out as a matrix, which is lower triangular if no effect is leading."""
         matrix = np.zeros((*values.shape[:-1], self.size, self.size), dtype=values.dtype)
         matrix[..., self.rows, self.columns] = values
         return matrix
 
     def from_natural(self, natural: Numbers) -> Numbers:
         # LAPACK's factorisation is not analytic, and refuses a singular matrix.
-        root = self.triangle(natural)
+        root = self.triangle(natural)[..., self._order[:, None], self._order]
         for j in range(self.size):
             known = root[..., j, :j]
             left = 1 - (known * known).sum(axis=-1)
@@ -106,7 +114,10 @@ class Normal(Distribution):
             root[..., j + 1 :, j] -= (root[..., j + 1 :, :j] * known[..., None, :]).sum(axis=-1)
             root[..., j + 1 :, j] /= pivot[..., None]
             root[..., j, j] = pivot
-        return np.asarray(root[..., self.rows, self.columns] * natural[..., self.rows])
+        place = np.argsort(self._order)
+        return np.asarray(
+            root[..., place[self.rows], place[self.columns]] * natural[..., self.rows]
+        )
 
     def to_natural(self, kernel: Numbers) -> Numbers:
         root = self.triangle(kernel)
@@ -124,7 +135,7 @@ class Normal(Distribution):
         return np.concatenate([np.log(signed[: self.size]), signed[self.size :]])
 
     def allows(self, natural: Floats) -> bool:
-        correlation = self.triangle(natural)
+        correlation = self.triangle(natural) + self.triangle(natural).T
         np.fill_diagonal(correlation, 1)
         return bool(
             np.all(natural[: self.size] >= 0) and np.all(np.linalg.eigvalsh(correlation) > -1e-9)

@@ -58,6 +58,11 @@ class RightSide:
         return [factor.expression for factor in self.factors]
 
 
+def scale_name(marker: str) -> str:
+    """The name of the predictor that `log_sigma=` gives a marker."""
+    return f"log_sigma({marker})"
+
+
 def sides(formula: str) -> tuple[str, str]:
     """The text on each side of the tilde."""
     if not isinstance(formula, str):
@@ -134,6 +139,7 @@ def _factor(node: Node) -> Factor:
         return Factor(label, strata=tuple(map(_stratum, node.operands)))
     if isinstance(call, ast.Call) and call.args and function in ASSOCIATIONS:
         marker = expressions.dotted_name(call.args[0]) or ast.unparse(call.args[0])
+        marker = scale_name(marker) if function == "log_sigma" else marker
         association = arguments.call_with(ASSOCIATIONS[function], call)
         return Factor(label, link=AssociationTerm(marker, association))
     return Factor(label, text)

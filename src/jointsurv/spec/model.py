@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jointsurv.errors import ModelError, listing
-from jointsurv.spec import expressions, families, formula, latent, limits
+from jointsurv.spec import expressions, families, formula, latent, limits, variability
 from jointsurv.spec.baselines import BASELINES
 from jointsurv.spec.entry import ENTRY_TREATMENTS, EntryTreatment
 from jointsurv.spec.histories import Histories
@@ -29,6 +29,7 @@ class Marker:
     response: str
     family: families.Family
     right: formula.RightSide
+    scale: variability.Scale | None = None
 
     @property
     def measurements(self) -> list[str]:
@@ -97,6 +98,7 @@ class Specification:
     informative_visits: str | None = None
     clock: Mapping[str, str] | None = None
     interval_censored: Mapping[Any, str] | None = None
+    log_sigma: str | Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -143,7 +145,7 @@ class Specification:
             chosen = self.family.get(name) if isinstance(self.family, Mapping) else self.family
             family = families.family(chosen or "gaussian")
             markers.append(Marker(name, response, family, formula.right_side(right)))
-        return tuple(markers)
+        return tuple(variability.with_scales(markers, self.log_sigma))
 
     @cached_property
     def outcome(self) -> formula.Surv:
@@ -222,11 +224,16 @@ class Specification:
         return kind, tuple(float(k) - self.baseline_origin(cause) for k in np.atleast_1d(knots))
 
     @property
-    def followed_markers(self) -> list[Marker]:
+    def trajectories(self) -> list[Marker | variability.Scale]:
+        """What a hazard may depend on: the markers, and then any models of their log sigma."""
+        return [*self.parsed_markers, *(m.scale for m in self.parsed_markers if m.scale)]
+
+    @property
+    def followed_markers(self) -> list[Marker | variability.Scale]:
         """Those whose trajectories a hazard needs."""
         links = [link for right in self.hazards.values() for link in right.links]
         names = {link.marker for link in links if link.association}
-        return [marker for marker in self.parsed_markers if marker.name in names]
+        return [marker for marker in self.trajectories if marker.name in names]
 
     @cached_property
     def hazard_covariates(self) -> list[str]:
@@ -238,7 +245,7 @@ class Specification:
     @cached_property
     def marker_covariates(self) -> list[str]:
         """The columns that are needed at visits."""
-        rights = [marker.right for marker in self.parsed_markers]
+        rights = [marker.right for marker in self.trajectories]
         return self._covariates(rights, [offset for right in rights for offset in right.offsets])
 
     @property
@@ -258,7 +265,7 @@ class Specification:
     @property
     def _rights(self) -> list[formula.RightSide]:
         return [
-            *(marker.right for marker in self.parsed_markers),
+            *(marker.right for marker in self.trajectories),
             *self.hazards.values(),
             self.membership_formula,
         ]
@@ -319,7 +326,7 @@ class Specification:
     def _check_formulas(self) -> None:
         limits.require(len(self.named_causes), limits.CAUSES, "causes")
         names = [marker.name for marker in self.parsed_markers]
-        for name, count in Counter([*names, "random"]).items():
+        for name, count in Counter([*(each.name for each in self.trajectories), "random"]).items():
             if count > 1:
                 raise ModelError(f"The marker name '{name}' is taken. Pass {{name: formula}}.")
         used = [
@@ -328,6 +335,7 @@ class Specification:
             for link in right.links
             if link.association or not self._has_frailty(link.marker, label)
         ]
+        used = variability.unscaled(used, self.parsed_markers)
         for name in [*used, *(self.family if isinstance(self.family, Mapping) else ())]:
             if name not in names:
                 known = f"The markers are: {listing(names)}" if names else "The model has none"

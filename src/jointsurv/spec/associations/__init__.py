@@ -12,6 +12,7 @@ ASSOCIATIONS: dict[str, Callable[..., Association | None]] = {
     "value": Value,
     "slope": Slope,
     "area": Area,
+    "log_sigma": lambda: Value(),  # Of the marker's scale, and not of its trajectory.
     "random": lambda: None,  # It reads the random effects, and not the trajectory.
 }
 

@@ -1,5 +1,7 @@
 """Normal errors, with any detection limits. The kernel has 1 / sigma."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import log_ndtr, ndtr
 
@@ -10,6 +12,10 @@ from jointsurv.spec.families.base import ConvexRows, Family, Observations, Part,
 
 def _constant(own: Numbers) -> Numbers:
     return np.asarray(np.log(own) - np.log(2 * np.pi) / 2)
+
+
+def _unit_constant(own: Numbers) -> Numbers:
+    return _constant(np.ones(1))
 
 
 class Gaussian(Family):
@@ -44,7 +50,7 @@ class Gaussian(Family):
             if limit is None:
                 continue
             rows = (sign * seen.y <= sign * limit)[:, 0]
-            x = sign * precision * (limit[rows] - eta[rows])
+            x = sign * (precision * (limit - eta))[rows]
             tail = log_ndtr(x.real)  # scipy's complex version is too rough to step through.
             slope = np.exp(-(x.real**2) / 2 - tail) / np.sqrt(2 * np.pi)
             log[rows] = tail + (x - x.real) * slope
@@ -63,3 +69,24 @@ class Gaussian(Family):
 
     def draw(self, rng: np.random.Generator, eta: Floats, own: Floats) -> Floats:
         return rng.normal(eta, own[0])
+
+
+class ScaledGaussian(Gaussian):
+    """With sigma from `log_sigma=`. It has no parameter, and `own[0]` is an array, as eta is."""
+
+    is_normal = False
+
+    def block(self, n_levels: int) -> Block:
+        return Block([])
+
+    def start(self, *given: Any) -> Floats:
+        return np.empty(0)
+
+    def parts(self, seen: Observations, n_own: int) -> list[Part]:
+        """Where sigma is 1."""
+        return [
+            part._replace(factor=None)
+            if isinstance(part, ConvexRows)
+            else part._replace(of_kind=_unit_constant)
+            for part in super().parts(seen, n_own)
+        ]
