@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax
 
 from jointsurv.arrays import Floats, Ints
 from jointsurv.kernel import ONE
@@ -24,7 +23,8 @@ class ClassOdds:
     def log_chances(self, parameters: Floats) -> Floats:
         """Classes by subjects."""
         odds = np.append(parameters, 0)[self.places] @ self.columns + self.offsets
-        return np.asarray(log_softmax(odds, axis=0))
+        odds -= odds.max(axis=0)
+        return np.asarray(odds - np.log(np.exp(odds).sum(axis=0)))
 
     def scores(self, index: int, count: int, size: int) -> Floats:
         """The derivatives of one class's log odds: subjects by parameters."""

@@ -19,7 +19,7 @@ from jointsurv.estimation.surface import WeightedCohort
 from jointsurv.likelihood.objective import Objective
 from jointsurv.spec.latent import LATENT
 
-_SUBJECTS_A_CLASS = 750  # In the subsample.
+_SUBJECTS_A_CLASS = 500  # In the subsample.
 _RIDGE = 0.02
 _DISTANCE = 0.2  # In standard errors: how near its maximum a climb ends.
 _SAME = 0.1  # Log-likelihoods this close are taken for one maximum's.

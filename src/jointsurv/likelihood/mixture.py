@@ -9,11 +9,12 @@ With the term as what is missing, Fisher's identity gives the scores as the post
 terms', and Louis' gives the Hessian as the mean of theirs plus the covariance of their scores.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain as flattened
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from jointsurv import kernel
 from jointsurv.arrays import Floats, Ints, group_sums, owners
@@ -85,7 +86,8 @@ def _normalised(logs: Floats) -> tuple[Floats, Floats]:
 def _weighted(shares: Floats, values: Floats) -> Floats:
     """A member with no share counts for nothing, even if it overflowed."""
     shares = shares.reshape(*shares.shape, *[1] * (values.ndim - shares.ndim))
-    return np.where(shares > 0, shares * values, 0.0)
+    counts = shares > 0
+    return shares * values if counts.all() else np.where(counts, shares * values, 0.0)
 
 
 @dataclass(frozen=True)
@@ -183,12 +185,33 @@ def _combined(
         part = _weighted(share, score)
         mean = mean + part
         if "hessian" in wanted:
-            counted = np.where(share[:, None] > 0, score, 0)
+            counted = score if share.min() > 0 else np.where(share[:, None] > 0, score, 0)
             products = products + (part.T * paths.of_subjects(weights)) @ counted
     mean = paths.summed(mean)
     hessian = products - (mean.T * weights) @ mean if "hessian" in wanted else None
     by_subject = mean if "scores" in wanted else None
     return Derivatives.of(mean.shape[1], weights @ mean, hessian, by_subject)
+
+
+def _of_normaliser(
+    odds: ClassOdds, parameters: Floats, weights: Floats, wanted: Collection[Derivative]
+) -> Derivatives:
+    """The derivatives of the log of the sum of the classes' odds."""
+    size, free = len(parameters), odds.places.ravel() != kernel.ONE
+    places = odds.places.ravel()[free]
+    columns = np.broadcast_to(odds.columns, (len(odds.columns), len(weights)))
+    by_class = np.exp(odds.log_chances(parameters))[:, None] * columns
+    means = by_class.reshape(len(free), -1)[free]
+    found = Derivatives.of(size)
+    found.gradient[places] = means @ weights
+    if "scores" in wanted:
+        found.scores = np.zeros((len(weights), size))
+        found.scores[:, places] = means.T
+    if "hessian" in wanted:
+        products = block_diag(*((by_class * weights) @ columns.T))[np.ix_(free, free)]
+        found.hessian = np.zeros((size, size))
+        found.hessian[np.ix_(places, places)] = products - (means * weights) @ means.T
+    return found
 
 
 @dataclass(frozen=True)
@@ -234,6 +257,18 @@ class Mixture:
         log_integral, shares = _normalised(logs + self.odds.log_chances(parameters))
         return Posterior(self, results, log_integral, logs, shares, [within for _, within in sums])
 
+    def _scores(self, posterior: Posterior) -> Iterator[Floats]:
+        """Each member's by path, with those of its class's log odds, which no kernel reads."""
+        columns = self.odds.columns
+        if columns.shape[1] > 1:
+            columns = self.paths.of_subjects(columns, axis=1)
+        for results, places in zip(posterior.results, self.odds.places, strict=True):
+            free = places != kernel.ONE
+            for result in results:
+                assert result.scores is not None
+                result.scores[:, places[free]] = columns[free].T
+                yield result.scores
+
     def differentiated(
         self,
         parameters: Floats,
@@ -251,15 +286,8 @@ class Mixture:
         posterior = self.posterior(parameters, quadrature, ["scores"])
         count, shares = len(posterior.log_integral), posterior.member_shares
         weights = np.ones(count) if weights is None else weights
-        of_odds = [self.odds.scores(g, count, size) for g in range(len(self.members))]
-        scores = (
-            np.asarray(result.scores) + paths.of_subjects(odds)
-            for results, odds in zip(posterior.results, of_odds, strict=True)
-            for result in results
-        )
-        found = _combined(shares, scores, paths, weights, wanted)
-        chances = np.broadcast_to(np.exp(self.odds.log_chances(parameters)), posterior.shares.shape)
-        found -= _combined(chances, of_odds, Paths(), weights, wanted)
+        found = _combined(shares, self._scores(posterior), paths, weights, wanted)
+        found -= _of_normaliser(self.odds, parameters, weights, wanted)
         if "hessian" in wanted:
             for member, share in zip(flattened(*self.members), shares, strict=True):
                 weighted = paths.of_subjects(weights) * share
