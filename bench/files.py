@@ -15,7 +15,7 @@ import numpy as np
 
 import jointsurv as js
 from jointsurv.cli import build_parser
-from jointsurv.cli.inputs import read_tables
+from jointsurv.cli.inputs import read_data
 
 MODEL = js.JointModel(
     "y ~ t + (1 + t | id)", "Surv(entry, exit, status) ~ x + value(y)", time="t", baseline="weibull"
@@ -58,7 +58,7 @@ def write(folder, n):
 def measure(folder, ending):
     flags = [f"--{name}={folder}/{name}.{ending}" for name in ("visits", "subjects")]
     started = time.process_time()
-    tables = read_tables(build_parser().parse_args(["fit", *flags]), MODEL)
+    tables = read_data(build_parser().parse_args(["fit", *flags]), MODEL).values()
     read = time.process_time()
     assert MODEL.fit(*tables, threads=1).converged
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,11 +1,14 @@
 """The known-answer histories, in each of the forms that users hold them in."""
 
+from functools import cache
+
 import pandas as pd
-from support import CASES, case
+from support import CASES, case, coin_and_normal
 
 RECURRENT = case("histories/recurrent")
 ILLNESS = case("histories/illness-death")
 UNSEEN = case("histories/unseen-illness")
+KINDS = [RECURRENT, ILLNESS, UNSEEN]
 
 
 def gathered(rows, name, censored):
@@ -39,3 +42,34 @@ def recurrences_as_rows():
     rows = pd.concat([admitted.drop(columns="t"), subjects.astype({"status": str})])
     rows = rows.sort_values(["id", "exit"], ignore_index=True)
     return rows.assign(entry=rows.groupby("id").exit.shift().fillna(rows.entry))
+
+
+def cohort_of(kind):
+    """A simulated cohort that is large enough to fit, as `with_events` gives the case."""
+    return _simulated(_place(kind))
+
+
+def fit_of(kind):
+    return _fitted(_place(kind))
+
+
+def _place(kind):
+    return [each.model for each in KINDS].index(kind.model)
+
+
+@cache
+def _fitted(place):
+    visits, subjects, events = _simulated(place)
+    return KINDS[place].model.fit(visits, subjects, events=events, threads=1)
+
+
+@cache
+def _simulated(place):
+    kind = KINDS[place]
+    visits, rows = kind.model.simulate(
+        kind.params, 400, covariates=coin_and_normal, seed=1, **kind.design
+    )
+    rows = rows.astype({"status": str})
+    if kind is RECURRENT:
+        return visits, *gathered(rows, "admission", "0")
+    return visits, *gathered(rows, "ill", "censored")

@@ -5,14 +5,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from histories import ILLNESS, RECURRENT, UNSEEN, as_dates, recurrences_as_rows, with_events
+from histories import ILLNESS, KINDS, RECURRENT, UNSEEN, as_dates, recurrences_as_rows, with_events
 
 import jointsurv as js
 from jointsurv.data.assembly import assemble
 from jointsurv.data.options import DataOptions
 from jointsurv.data.tables import LEVEL_CODES
 
-KINDS = [RECURRENT, ILLNESS, UNSEEN]
 TIMES = ["t", "entry", "exit", "last_healthy"]
 each_kind = pytest.mark.parametrize("kind", KINDS, ids=["recurrent", "illness", "unseen"])
 each_graph = pytest.mark.parametrize("kind", KINDS[1:], ids=["illness", "unseen"])

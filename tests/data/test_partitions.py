@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
+from histories import RECURRENT, UNSEEN, cohort_of, fit_of
 from support import assert_same_fit, case, simulated
 
 import jointsurv as js
-from jointsurv.cli.cluster import tables_on_cluster
+from jointsurv.cli.cluster import read_parquet
 from jointsurv.data import partitions
+from jointsurv.data.census import take_census
 from jointsurv.data.options import DataOptions
 from jointsurv.data.remote import Held, RemoteShards
 from jointsurv.data.sample import ShardedSample
@@ -196,11 +198,47 @@ def test_distinct_values_over_shards(client):
     np.testing.assert_allclose(sample.distinct().quantiles(levels), expected)
 
 
+@pytest.mark.parametrize("kind", [RECURRENT, UNSEEN], ids=["recurrent", "unseen"])
+def test_events_are_partitioned_with_their_subjects(client, kind):
+    visits, subjects, events = cohort_of(kind)
+    remote = kind.model.fit(scattered(visits), subjects, events=scattered(events, 2))
+    local = fit_of(kind)
+    assert remote.counts.events == local.counts.events
+    assert_same_fit(local, remote, within=0.01)
+    with pytest.raises(js.DataError, match="Pass events= with these data too"):
+        remote.flags(scattered(visits), subjects)
+
+
+@pytest.mark.parametrize("on_cluster", [True, False])
+def test_every_form_of_events_in_partitions(request, on_cluster):
+    """Only one subject has any, so that a shard has none."""
+    if on_cluster:
+        request.getfixturevalue("client")
+    _, subjects, events = cohort_of(RECURRENT)
+    one = events[:1]
+    dated = subjects.merge(one[["id", "t"]].rename(columns={"t": "date"}), how="left")
+    whole = subjects[subjects.id == one.id.item()]
+    halves = [whole.assign(exit=one.t.item(), status="admission"), whole.assign(entry=one.t.item())]
+    rows = pd.concat([subjects.drop(whole.index), *halves])
+    model = js.JointModel(
+        None, "Surv(entry, exit, status) ~ x", recurrent={"admission": "~ x"}, time="t"
+    )
+    for table, given in (
+        (subjects, {"admission": scattered(one)}),
+        (scattered(subjects), one),
+        (scattered(dated), "date"),
+        (scattered(rows), None),
+    ):
+        assert partitions.is_partitioned(table, given)
+        shards = partitions.shards_of_partitions(model, None, table, DataOptions(), given)
+        assert take_census(model, shards, DataOptions()).events["admission"] == 1
+
+
 def test_without_a_client(tables):
     assert_same_on_cluster(MODEL, *tables)
 
 
-def test_files_on_a_cluster(cluster, tables, tmp_path):
+def test_files_on_a_cluster(client, tables, tmp_path):
     visits, subjects = tables
     subjects = subjects.assign(x=pd.Categorical.from_codes(subjects.x, ["z", "a"], ordered=True))
     dd.from_pandas(visits, 3).to_parquet(tmp_path / "visits")
@@ -208,24 +246,18 @@ def test_files_on_a_cluster(cluster, tables, tmp_path):
     first = dd.from_pandas(visits[:0].astype({"y": int}), 1)
     first.to_parquet(tmp_path / "visits", name_function="a{}.parquet".format)
     subjects.to_parquet(tmp_path / "subjects.parquet")
-    address, paths = cluster.scheduler_address, (tmp_path / "visits", tmp_path / "subjects.parquet")
-    with tables_on_cluster(address, *paths) as remote:
-        fit = MODEL.fit(*remote)
+    paths = (tmp_path / "visits", tmp_path / "subjects.parquet")
+    fit = MODEL.fit(*map(read_parquet, paths))
     assert ("1", "x[T.a]") in fit.params
     assert_same_fit(MODEL.fit(visits, subjects), fit, within=0.01)
     coded = pa.DictionaryArray.from_arrays(tables[1].x.astype("int32"), ["z", "a"])
     pq.write_table(pa.table({**tables[1], "x": coded}), paths[1])
-    with tables_on_cluster(address, *paths) as remote:
-        assert MODEL.fit(*remote).params.index.equals(
-            MODEL.fit(*map(read_table, paths)).params.index
-        )
+    remote = MODEL.fit(*map(read_parquet, paths))
+    assert remote.params.index.equals(MODEL.fit(*map(read_table, paths)).params.index)
     for name, message in (("visits.csv", "only Parquet"), ("text.parquet", "Cannot read")):
         (tmp_path / name).write_text("id,t,y\n1,0,0\n")
-        with (
-            pytest.raises(js.DataError, match=message),
-            tables_on_cluster(address, tmp_path / name, None),
-        ):
-            pass
+        with pytest.raises(js.DataError, match=message):
+            read_parquet(tmp_path / name)
 
 
 def test_a_worker_killed_in_the_middle_of_a_fit(tables, monkeypatch):

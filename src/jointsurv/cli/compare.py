@@ -53,12 +53,10 @@ def run(arguments: Namespace) -> None:
 
     choice, given = MENU.chosen(arguments)
     fits = [inputs.load_fit(arguments, path) for path in arguments.fit]
-    if choice.needs_data or arguments.visits or arguments.subjects:
+    if choice.needs_data or inputs.names_data(arguments):
         if not choice.options:
             raise ModelError(f"--table {MENU.name(arguments)} reads no data.")
-        given["visits"], given["subjects"] = inputs.data_for(
-            arguments, fits, landmark_columns(given)
-        )
+        given |= inputs.data_for(arguments, fits, landmark_columns(given))
     if choice.method != "likelihood_ratio_test":
         table = getattr(comparisons, choice.method)(
             dict(zip(_names(arguments), fits, strict=True)), **given

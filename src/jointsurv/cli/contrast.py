@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from jointsurv.cli import outputs
+from jointsurv.cli import inputs, outputs
 from jointsurv.cli.menus import Choice, Menu
 
 _KINDS = {
@@ -29,4 +29,4 @@ def add_to(subparsers: Any) -> None:
 
 def run(arguments: Namespace) -> None:
     fit, _, given = MENU.loaded(arguments)
-    outputs.write_table(fit.contrast(MENU.name(arguments), **given), arguments.output)
+    outputs.write_table(inputs.call(fit.contrast, MENU.name(arguments), **given), arguments.output)

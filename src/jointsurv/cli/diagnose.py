@@ -32,6 +32,6 @@ def add_to(subparsers: Any) -> None:
 def run(arguments: Namespace) -> int:
     fit, method, given = _MENU.loaded(arguments)
     if method == "baseline_hazards" and not arguments.typical:
-        given |= {"visits": None, "subjects": None}
+        given |= {"visits": None, "subjects": None, "events": None}
     outputs.write_table(getattr(fit, method)(**given), arguments.output)
     return 0 if fit.converged else NOT_CONVERGED

@@ -26,7 +26,8 @@ def in_flags(message: str, names: Collection[str]) -> str:
         value = re.sub(r'^"([\w.-]+)"$', r"\1", found["value"] or "")
         return f"--{found['name'].replace('_', '-')} {'' if value == 'True' else value}".rstrip()
 
-    return _ARGUMENT.sub(flag, re.sub(r'use fit\.dropping\(("\w+")\)', r"pass drop=\1", message))
+    message = re.sub(r'use fit\.dropping\(("\w+")\)', r"pass drop=\1", message)
+    return _ARGUMENT.sub(flag, message.replace("events={name: table}", "--events NAME=FILE"))
 
 
 def note(message: str) -> None:

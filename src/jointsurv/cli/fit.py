@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jointsurv.cli import inputs, models, outputs
-from jointsurv.cli.cluster import tables_on_cluster
+from jointsurv.cli.cluster import data_on_cluster
 from jointsurv.cli.failures import BAD_INPUT, NOT_CONVERGED, note
 from jointsurv.cli.paths import Output
 
@@ -68,20 +68,16 @@ def _as_json(fit: Fit) -> str:
 
 
 def _fit(arguments: Namespace) -> Fit:
-    from jointsurv.errors import ModelError
-
-    model, options = models.build_model(arguments), models.fit_options(arguments)
+    model = models.build_model(arguments)
+    options = models.fit_options(arguments)
+    stated_events = options.pop("events", None)
     weights = options.get("weights")
     cluster = options.get("cluster")
     if not arguments.scheduler:
-        return model.fit(*inputs.read_tables(arguments, model, [weights], [cluster]), **options)
-    reading = [*inputs.READING_FLAGS, "visits_sheet", "subjects_sheet"]
-    if given := [name for name in reading if getattr(arguments, name)]:
-        raise ModelError(f"A cluster reads Parquet as it is, so it takes no {given[0]}=.")
-    paths = arguments.visits, arguments.subjects
-    wanted = [*model.columns, *filter(None, [weights, cluster])]
-    with tables_on_cluster(arguments.scheduler, *paths, wanted) as tables:
-        return model.fit(*tables, **options)
+        data = inputs.read_data(arguments, model, [weights], [cluster], stated_events)
+        return model.fit(**data, **options)
+    with data_on_cluster(arguments, model, [weights, cluster], stated_events) as data:
+        return model.fit(**data, **options)
 
 
 def _save(fit: Fit, path: str) -> bool:

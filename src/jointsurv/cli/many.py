@@ -41,9 +41,10 @@ def run(arguments: Namespace) -> int:
     model = models.build_model(arguments)
     options = models.fit_options(arguments)
     columns = [options.get("weights"), arguments.by, *(arguments.each or ())]
+    stated_events = options.pop("events", None)
     table = fit_many(
         model,
-        *inputs.read_tables(arguments, model, columns, [options.get("cluster")]),
+        **inputs.read_data(arguments, model, columns, [options.get("cluster")], stated_events),
         markers=arguments.each,
         by=arguments.by,
         bootstrap=arguments.bootstrap,

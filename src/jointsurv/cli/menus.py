@@ -88,12 +88,12 @@ class Menu:
     def loaded(self, arguments: Namespace) -> tuple[Any, str, dict[str, Any]]:
         """The fit, the chosen function's name, and its arguments, with the data among them."""
         choice, given = self.chosen(arguments)
-        if not (choice.needs_data or arguments.visits or arguments.subjects):
+        if not (choice.needs_data or inputs.names_data(arguments)):
             return inputs.load_fit(arguments), choice.method, given
-        fit, visits, subjects = inputs.load_with_data(arguments, landmark_columns(given))
-        return fit, choice.method, given | {"visits": visits, "subjects": subjects}
+        fit, data = inputs.load_with_data(arguments, landmark_columns(given))
+        return fit, choice.method, given | data
 
     def write(self, arguments: Namespace) -> None:
         """Write the table that the chosen method of the fit returns."""
         fit, method, given = self.loaded(arguments)
-        outputs.write_table(getattr(fit, method)(**given), arguments.output)
+        outputs.write_table(inputs.call(getattr(fit, method), **given), arguments.output)

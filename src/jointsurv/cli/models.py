@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _NAMED = re.compile(r"\s*([^=~(`]+?)\s*(?<![<>!])=(?!=)(.*)", re.DOTALL)
 # The keys of a model file's [fit] table, each with the types that it takes.
 _FIT_OPTIONS: dict[str, tuple[type, ...]] = {
+    "events": (dict,),
     "estimator": (str,),
     "threads": (int,),
     "backend": (str,),
@@ -48,7 +49,9 @@ def number_or_column(text: str) -> float | str:
 def add_model_flags(parser: ArgumentParser) -> None:
     """A flag for each argument of JointModel, and --model."""
     add = parser.add_argument_group(
-        "model", "A setting that starts with CAUSE= or NAME= is for one cause or marker; repeat it."
+        "model",
+        "A setting that starts with CAUSE= or NAME= is for one cause or marker; repeat it. "
+        "In a multistate model each CAUSE is a transition, such as 'healthy -> ill'.",
     ).add_argument
 
     def repeatable(flag: str, metavar: str, help: str) -> None:
@@ -79,6 +82,11 @@ def add_model_flags(parser: ArgumentParser) -> None:
     add("--mass-points", type=int, metavar="N", help="discrete random effects, with N points")
     add("--classes", type=int, metavar="N", help="latent classes, with 'latent' in formulas")
     add("--membership", metavar="FORMULA", help="the classes' log odds, such as '~ sex'")
+    repeatable("--log-sigma", "[NAME=]FORMULA", "a marker's error sd, such as '~ 1 + (1 | id)'")
+    repeatable("--recurrent", "NAME=FORMULA", "such as 'admission=~ value(bili) + (1 | id)'")
+    add("--informative-visits", metavar="FORMULA", help="the visits' rate, such as '~ value(bili)'")
+    repeatable("--clock", "NAME=CLOCK", "common (default) or reset, for a transition or recurrence")
+    repeatable("--interval-censored", "CAUSE=COLUMN", "when it was last known not to have happened")
     add("--censored", metavar="STATUS", help="the status that means censoring (default 0)")
     add("--id", metavar="COLUMN", help="the subject id, where no bar term names it")
 
@@ -110,7 +118,7 @@ def add_fit_flags(parser: ArgumentParser) -> None:
         "--n-starts", type=int, metavar="N", help="for mass points or each added class (default 10)"
     )
     add("--max-steps", type=int, metavar="N", help="the most Newton steps (default 100)")
-    add("--max-rank", type=int, metavar="N", help="the most directions to integrate (default 8)")
+    add("--max-rank", type=int, metavar="N", help="the most directions to integrate (default 30)")
     add("--tolerance", type=float, metavar="X", help="of each subject's integral (default 1e-5)")
     add("--backend", metavar="NAME", help="native (default), or the slow NumPy reference")
     add("--checkpoint", type=Output, metavar="FILE", help="record each step, and resume from it")
@@ -145,8 +153,14 @@ def _one_or_named(arguments: Namespace, flag: str, convert: Callable[[str], Any]
     pairs = [_name_and_text(text) for text in getattr(arguments, flag) or ()]
     named = {name: convert(text) for name, text in pairs}
     if len(named) < len(pairs) or (None in named and len(named) > 1):
-        raise _mistake(f"Give --{flag} once, or once for each name, as in --{flag} NAME=...")
+        raise _mistake(f"Give {flag}= once, or once for each name, as in {flag}= NAME=...")
     return named.get(None, named or None)
+
+
+def _named(arguments: Namespace, flag: str) -> Any:
+    if isinstance(found := _one_or_named(arguments, flag), str):
+        raise _mistake(f"Say whose it is, as in --{flag.replace('_', '-')} 'NAME={found}'.")
+    return found
 
 
 def _markers(given: list[str] | None) -> list[str] | dict[str, str] | None:
@@ -177,7 +191,10 @@ def build_model(arguments: Namespace) -> JointModel:
     _refuse_unknown(stated, [*names, "fit"], f"'{arguments.model}'")
     stated.pop("fit", None)
     flags = {name: getattr(arguments, name, None) for name in names}
-    flags |= {name: _one_or_named(arguments, name) for name in ("event", "baseline", "family")}
+    for name in ("event", "baseline", "family", "log_sigma"):
+        flags[name] = _one_or_named(arguments, name)
+    for name in ("recurrent", "clock", "interval_censored"):
+        flags[name] = _named(arguments, name)
     flags["markers"] = _markers(arguments.marker)
     flags["knots"] = _one_or_named(arguments, "knots", _knots)
     settings: dict[str, Any] = {"markers": None} | stated | _given(flags)
@@ -200,6 +217,7 @@ def fit_options(arguments: Namespace) -> dict[str, Any]:
             kind = _FIT_OPTIONS[name][0].__name__
             raise _mistake(f"'{name}' of {where} must be of the type {kind}, not {value!r}.")
     flags = {name: getattr(arguments, name) for name in (*_FIT_OPTIONS, "checkpoint")}
+    del flags["events"]  # Files are read with the other data.
     if arguments.fixed:
         flags["fixed"] = {(part, term): number_or_column(v) for part, term, v in arguments.fixed}
     if arguments.start:

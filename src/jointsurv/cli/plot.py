@@ -46,4 +46,4 @@ def run(arguments: Namespace) -> None:
     from jointsurv import plots
 
     fit, name, given = MENU.loaded(arguments)
-    outputs.write_figure(lambda: getattr(plots, name)(fit, **given), arguments.output)
+    outputs.write_figure(lambda: inputs.call(getattr(plots, name), fit, **given), arguments.output)

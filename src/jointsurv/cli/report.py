@@ -27,8 +27,8 @@ def add_to(subparsers: Any) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    fit, visits, subjects = inputs.load_with_data(arguments)
-    fit.report(arguments.output, visits, subjects, level=arguments.level)
+    fit, data = inputs.load_with_data(arguments)
+    fit.report(arguments.output, **data, level=arguments.level)
     if fit.converged:
         return 0
     note(f"The fit did not converge, so the page shows no estimates. {fit.failure}")

@@ -87,7 +87,7 @@ def run(arguments: Namespace) -> None:
 
     if arguments.summary_statistics and Path(arguments.candidates).suffix.lower() not in PLACED:
         raise DataError(f"--summary-statistics needs a {' or '.join(PLACED)} file.")
-    fit, visits, subjects = inputs.load_with_data(arguments)
+    fit, data = inputs.load_with_data(arguments)
     candidates = _candidates(arguments, fit.model.id_column)
     with connected(arguments.scheduler) if arguments.scheduler else nullcontext() as client:
         table = fit.score_test(
@@ -96,8 +96,7 @@ def run(arguments: Namespace) -> None:
             marker=arguments.marker,
             slope=arguments.slope,
             refit=arguments.refit,
-            visits=visits,
-            subjects=subjects,
+            **data,
             executor=client,
             checkpoint=arguments.checkpoint,
         )
