@@ -72,8 +72,9 @@ class JointModel(Specification):
             measured from that column.
         time_unit: For dates: `"hours"`, `"days"`, `"weeks"`, `"months"` or `"years"`.
         family: `{marker: family}`, or one for all: `"gaussian"`, `"binomial"`, `"poisson"`,
-            `"negative_binomial"`, `"ordinal"`, or `"gaussian(lower=..., upper=...)"` with numbers
-            or columns as detection limits.
+            `"negative_binomial"`, `"ordinal"`, `"beta"`, `"lognormal"`, `"two_part"` or
+            `"transformed"`. Some take options, as in `"gaussian(lower=..., upper=...)"` with
+            numbers or columns as detection limits, and `"binomial(trials=...)"`.
         entry_handling: `"entrants"`, `"source"`, `"ignore"` or `"reset"`.
         covariance: Of the random effects: `"unstructured"`, `"block"` (by marker) or
             `"diagonal"`.

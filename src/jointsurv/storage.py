@@ -23,6 +23,7 @@ from jointsurv.errors import DataError, ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.io.files import PathLike, replacing
 from jointsurv.spec import expressions
+from jointsurv.spec.families.transformed import Transformed
 from jointsurv.spec.format_1 import upgraded_model
 from jointsurv.spec.model import Specification
 
@@ -127,6 +128,10 @@ def _estimate(content: dict[str, Any], model: type[Specification]) -> Estimate:
         _check_regressor(regressor, spec)
     if not all(a < b for cause in encoding.processes for a, b in pairwise(cause.knots)):
         raise ValueError("a baseline's knots do not rise")
+    for marker, own in zip(spec.parsed_markers, encoding.markers, strict=True):
+        rises = len(own.knots) > 1 and all(a < b for a, b in pairwise(own.knots))
+        if not rises if isinstance(marker.family, Transformed) else own.knots:
+            raise ValueError("a transformation's knots do not match its model")
     layout = Layout(spec, encoding)
     size, hints = len(layout.parameters), typing.get_type_hints(Estimate)
     arrays: dict[str, Any] = {name: np.array(content[name], dtype=float) for name in _ARRAYS}
@@ -175,6 +180,7 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     content = content | {"encoding": _renamed(content["encoding"])}
     for marker in content["encoding"]["markers"]:
         marker["log_sigma"] = None
+        marker["knots"] = []
     settings = {
         "estimator": "likelihood",
         "backend": "native",

@@ -11,6 +11,7 @@ from support import z_scores
 
 import jointsurv as js
 from jointsurv.design.parameters import nested
+from jointsurv.spec import families
 from jointsurv.spec.baselines import BASELINES
 from jointsurv.spec.families import FAMILIES
 from jointsurv.spec.families.base import Observations
@@ -19,15 +20,23 @@ MODEL = js.JointModel(
     "y ~ t + (1 + t | id)", "Surv(entry, exit, status) ~ value(y)", time="t", baseline="weibull"
 )
 DESIGN = {"entry": (0, 3), "follow_up": (3, 6), "gap": 1.0}
-LEVELS = 4
+SCORES = (-20.0, -2.0, 2.0, 20.0)
+LEVELS = len(SCORES)
+# What a family would otherwise take from data.
+STATED = {"transformed": f"transformed(knots=c{SCORES})"}
 every_family = pytest.mark.parametrize("name", FAMILIES)
 every_baseline = pytest.mark.parametrize("name", BASELINES)
 
 
 def example(name):
     """A family, its own parameters' block, and their natural values."""
-    family = replace(FAMILIES[name](), scores=tuple(map(float, range(LEVELS))))
-    return family, family.block(LEVELS), family.start(1.0, np.full(LEVELS, 1 / LEVELS))
+    family = families.family(STATED.get(name, name))
+    family = replace(family, scores=SCORES if name in STATED else tuple(map(float, range(LEVELS))))
+    return (
+        family,
+        family.block(LEVELS),
+        family.start(0.5 if name in STATED else 1.0, 1.5, np.full(LEVELS, 1 / LEVELS)),
+    )
 
 
 @cache
@@ -39,7 +48,7 @@ def drawn(name, n=1500):
         "random": RANDOM,
         "1": WEIBULL | {"value(y)": 0.6},
     }
-    model = MODEL.replace(family=name)
+    model = MODEL.replace(family=STATED.get(name, name))
     return model, params, model.simulate(params, n, seed=0, **DESIGN)
 
 

@@ -39,10 +39,11 @@ class Rows:
     # Covariates that change within some subject. Each holds from just after a row's time, and a
     # subject's first value also holds before it.
     covariates: dict[str, Values]
-    # Markers' values, NaN where not measured, and detection limits, by marker name.
+    # Markers' values, NaN where not measured, and any detection limits and trials, by name.
     measured: dict[str, Floats] = field(default_factory=dict)
     lower: dict[str, Floats] = field(default_factory=dict)
     upper: dict[str, Floats] = field(default_factory=dict)
+    trials: dict[str, Floats] = field(default_factory=dict)
 
     @property
     def subject(self) -> Ints:
@@ -54,7 +55,7 @@ class Rows:
         return np.bincount(self.subject[changed], minlength=len(self.offsets) - 1) > 0
 
     def _select(self, offsets: Ints, rows: Ints | Mask) -> "Rows":
-        groups = (self.covariates, self.measured, self.lower, self.upper)
+        groups = (self.covariates, self.measured, self.lower, self.upper, self.trials)
         return Rows(offsets, self.time[rows], *(take(group, rows) for group in groups))
 
     def of(self, subjects: Ints) -> "Rows":

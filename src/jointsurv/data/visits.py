@@ -13,7 +13,8 @@ from jointsurv.data.subjects import Subjects
 from jointsurv.data.tables import Values, places_among
 from jointsurv.errors import DataError, listing, refusal
 from jointsurv.spec import limits
-from jointsurv.spec.model import Marker, label
+from jointsurv.spec.markers import Marker
+from jointsurv.spec.model import label
 
 
 def _differ(here: Values, there: Values) -> Mask:
@@ -37,6 +38,7 @@ class Visits:
         self.spec = columns.spec
         self.covariates = covariates
         self.levels: dict[str, list[Any]] = {}
+        self.trials: dict[str, Floats] = {}
         self.subject = (
             subjects.row_subject if subjects.is_long else places_among(subjects.ids, columns.ids)
         )
@@ -64,14 +66,27 @@ class Visits:
         ):
             self.levels[marker.name] = values.categories.tolist()
             return np.where(values.codes < 0, np.nan, values.codes)
-        remedy = {
-            "binomial": f"Code it as 0 and 1, or name a level: I({marker.name} == 'yes').",
-            "ordinal": "Code it as whole numbers, or as an ordered categorical.",
-        }
-        y = columns.as_numbers(shown(marker.response), values, remedy.get(family.name, ""))
-        problem = f"The {family.name} marker '{marker.name}' is not {family.support}"
-        columns.refuse(~family.supports(y) & ~np.isnan(y) & self.keep, problem)
-        return y
+        remedy = family.remedy.format(name=marker.name)
+        y = columns.as_numbers(shown(marker.response), values, remedy * family.is_discrete)
+        problem = f"The {family.name} marker '{marker.whole}' is not {family.support}"
+        columns.refuse(~family.supports(y) & ~np.isnan(y) & self.keep, problem, remedy)
+        return (
+            self._successes(marker.name, y, family.trials) if family.trials else family.modelled(y)
+        )
+
+    def _successes(self, name: str, y: Floats, text: str) -> Floats:
+        """Reads their trials too. No successes in no trials is no measurement."""
+        trials = self.columns.numbers(text)
+        seen = ~np.isnan(y) & self.keep
+        for bad, problem in (
+            (np.isnan(trials), "is missing its trials"),
+            (trials % 1 != 0, "has trials that are not a whole number"),
+            (y % 1 != 0, "is not a whole number of successes"),
+            ((y < 0) | (y > trials), "is not between 0 and its trials"),
+        ):
+            self.columns.refuse(bad & seen, f"The binomial marker '{name}' {problem}")
+        self.trials[name] = np.where(trials > 0, trials, np.nan)
+        return np.where(trials > 0, y, np.nan)
 
     def _aligned(self, time: Floats, periods: Rows, exit: Floats) -> Floats:
         """Times within rounding of the origin, a period's start or the exit become it."""
@@ -186,7 +201,8 @@ class Visits:
             for name, values in take(covariates, rows).items()
             if not self._settle(offsets, time, name, values)
         }
-        found = Rows(offsets, time, changing, *(take(group, rows) for group in (measured, *bounds)))
+        groups = (measured, *bounds, self.trials)
+        found = Rows(offsets, time, changing, *(take(group, rows) for group in groups))
         if (timed := ~np.isnan(time)).all():
             return found
         if stepping := [name for name, v in changing.items() if changes(offsets, v).any()]:

@@ -69,6 +69,11 @@ class Effects(list[Effect]):
         self.extend(effects)
         return tuple(Term(e.column.regressors, effect=first + k) for k, e in enumerate(effects))
 
+    def add_parameter(self, place: int) -> int:
+        """The effect that is this parameter alone, so that a term can hold its square."""
+        self.append(Effect(Column("", ()), place))
+        return len(self) - 1
+
     def is_random(self, term: Term) -> bool:
         return term.effect >= 0 and self[term.effect].random is not None
 
@@ -79,7 +84,7 @@ class Effects(list[Effect]):
         names = [effect.name for effect in self.random]
         limits.require(len(names), limits.RANDOM_EFFECTS, "random effects")
         if not spec.n_mass_points:
-            owners = [effect.owner for effect in self.random]
+            owners = [spec.wholes.get(effect.owner, effect.owner) for effect in self.random]
             groups = {"unstructured": [""] * len(names), "block": owners, "diagonal": names}
             scales = {marker.scale.name for marker in spec.parsed_markers if marker.scale}
             leading = [k for k, owner in enumerate(owners) if owner in scales]

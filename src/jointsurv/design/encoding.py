@@ -38,6 +38,7 @@ class MarkerEncoding:
     columns: Columns
     levels: tuple[str, ...]  # An ordinal marker's, from the lowest.
     log_sigma: Columns | None = None
+    knots: tuple[float, ...] = ()  # An estimated transformation's.
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,14 @@ from jointsurv.design.factors import Learnt, expand, interact, learn_factor, mer
 from jointsurv.design.latent import latent_factor, refuse_changing
 from jointsurv.design.points import Points
 from jointsurv.design.processes import Exposure, exposure_of
+from jointsurv.design.transformation_knots import placed_knots
 from jointsurv.errors import DataError, ModelError
 from jointsurv.spec import limits, misuse
 from jointsurv.spec.baselines import BASELINES, Events
 from jointsurv.spec.formula import Factor, RightSide
 from jointsurv.spec.latent import MEMBERSHIP, is_latent
-from jointsurv.spec.model import Marker, Specification
+from jointsurv.spec.markers import Marker
+from jointsurv.spec.model import Specification
 
 
 def _marker_levels(cohort: Cohort, marker: str) -> tuple[list[Any], list[Any] | None]:
@@ -109,7 +111,8 @@ class _Learner:
             self.random_columns[marker.scale.name] = log_sigma.random
             return MarkerEncoding(columns, (), log_sigma=log_sigma)
         if not marker.family.has_levels:
-            return MarkerEncoding(columns, ())
+            knots = placed_knots(marker.name, marker.family, self.shards)
+            return MarkerEncoding(columns, (), knots=knots)
         found, declared = zip(*self.shards.map(_marker_levels, marker.name), strict=True)
         return MarkerEncoding(columns, merge_levels(found, declared[0]))
 

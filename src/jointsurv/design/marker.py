@@ -12,9 +12,10 @@ from jointsurv.design.ordinal_levels import level_scores, placed
 from jointsurv.design.parameters import Coefficients, Parameters
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor, Term
+from jointsurv.kernel import ONE
 from jointsurv.spec.blocks import Block
 from jointsurv.spec.families.base import Family, Observations
-from jointsurv.spec.model import Marker
+from jointsurv.spec.markers import Marker
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,14 @@ class Measurements:
 
     points: Points
     values: Floats  # For an ordinal marker, places among its levels.
-    observed: Floats  # On the marker's own scale.
+    observed: Floats  # On the marker's own scale, which with trials is the share of successes.
     lower: Floats | None
     upper: Floats | None
+    trials: Floats | None
 
     @property
     def observations(self) -> Observations:
-        return Observations(self.values, self.lower, self.upper)
+        return Observations(self.values, self.lower, self.upper, self.trials)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class MarkerModel:
     coefficients: slice  # In the parameter vector, as is the next.
     own: slice
     own_block: Block
+    own_terms: Predictor  # What multiplies each own column: a parameter, or its square.
     trajectory: Predictor
     predictor: Predictor  # The trajectory and any offsets.
 
@@ -54,21 +57,27 @@ class MarkerModel:
         merge: bool,
     ) -> "MarkerModel":
         """Adds its parameters and effects. Without `merge`, its random effects stand alone."""
-        columns, family = encoding.columns, marker.family
+        columns = encoding.columns
+        family = replace(marker.family, scores=encoding.knots or level_scores(encoding.levels))
         where = parameters.add(marker.name, Coefficients.of(columns))
         own_block = family.block(len(encoding.levels))
         own = parameters.add(marker.name, own_block)
         means = {column: where.start + k for k, column in enumerate(columns.fixed)}
         thresholds = [] if family.has_intercept else [Column("", ())]
         trajectory = effects.add(marker.name, columns.random, means, others=thresholds, merge=merge)
+        own_terms = tuple(
+            Term((), place, effects.add_parameter(place) if k in family.squared else ONE)
+            for k, place in enumerate(range(own.start, own.stop))
+        )
         return cls(
             marker.name,
-            replace(family, scores=level_scores(encoding.levels)),
+            family,
             encoding.levels,
             columns,
             where,
             own,
             own_block,
+            own_terms,
             trajectory,
             trajectory + tuple(Term((regressor,)) for regressor in columns.offsets),
         )
@@ -89,4 +98,6 @@ class MarkerModel:
             np.nan_to_num(side[self.name][points.visits], nan=none) if self.name in side else None
             for side, none in ((visits.lower, -np.inf), (visits.upper, np.inf))
         )
-        return Measurements(points, values, observed, lower, upper)
+        trials = visits.trials[self.name][points.visits] if self.name in visits.trials else None
+        observed = observed if trials is None else observed / trials
+        return Measurements(points, values, observed, lower, upper, trials)

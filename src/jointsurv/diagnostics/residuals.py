@@ -132,16 +132,16 @@ def _of_marker(
     own = marker.own_values(estimate.parameters)
     measured = marker.measurements(shard)
     points = measured.points
-    y = measured.observed
-    side = np.zeros(len(y))
-    if measured.lower is not None or measured.upper is not None:
-        y = np.clip(y, measured.lower, measured.upper)
-        side = 1.0 * (y == measured.upper) - (y == measured.lower)
+    seen = measured.observations._replace(y=measured.observed)
+    y = seen.limited
+    side = seen.sides
 
     # Scaling further, to unit variance, would use the number of later visits. That depends on
     # survival, so the result would not be centred.
     def averages(rows: Ints, eta: Floats, chances: Floats) -> Floats:
         mean, variance = family.moments(eta, own)
+        if seen.trials is not None:
+            variance = variance / seen.trials[rows, None]
         values = y[rows, None] + np.zeros_like(eta)
         if (unseen := side[rows] != 0).any():
             beyond = side[rows][unseen, None]

@@ -11,7 +11,10 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.data.columns import shown
 from jointsurv.data.shards import Shards
 from jointsurv.design.layout import Layout
+from jointsurv.design.marker import MarkerModel
+from jointsurv.design.transformation_knots import refuse_unfixed
 from jointsurv.errors import DataError, listing
+from jointsurv.spec.families.two_part import Presence
 
 # The share of a column's sum of squares below which the earlier columns explain all of it.
 _NOTHING_LEFT = 1e-12
@@ -68,6 +71,17 @@ def _refuse_duplicates(shards: Shards[Cohort], census: Census) -> None:
             )
 
 
+def _refuse_no_zeros(marker: MarkerModel, census: Census) -> None:
+    name = marker.name
+    if (
+        isinstance(marker.family, Presence)
+        and census.checksums[f"marker {name}"] == census.values[name]
+    ):
+        raise DataError(
+            f"'{name}' cannot be fitted, as no value is zero. Use the family lognormal."
+        )
+
+
 def refuse_empty(
     layout: Layout, shards: Shards[Cohort], census: Census, held: Collection[int]
 ) -> None:
@@ -87,4 +101,6 @@ def refuse_empty(
             raise DataError(f"The marker '{marker.name}' has no values.")
         if len(marker.levels) == 1:
             raise DataError(f"The marker '{marker.name}' has only the level {marker.levels[0]}.")
+        refuse_unfixed(marker.name, marker.family, shards)
+        _refuse_no_zeros(marker, census)
     _refuse_duplicates(shards, census)

@@ -63,7 +63,7 @@ def _marker_gram(cohort: Cohort, marker: MarkerModel) -> _Gram:
     matrix = found.points.matrix(
         [(), (), *(c.regressors for c in (*columns.fixed, *columns.random))]
     )
-    matrix[1] = marker.family.working(found.values)
+    matrix[1] = marker.family.working(found.observed)
     for offset in columns.offsets:
         matrix[1] -= offset.evaluate(found.points)
     levels = found.values[: len(found.values) * bool(marker.levels)].astype(int)
@@ -158,15 +158,18 @@ class _Starter:
             )
         if marker.family.has_intercept:
             self.parameters[[where.start + k - 2 for k in used]] = solution
-        unit = np.sqrt(variance) if marker.family.is_continuous else 1.0
+        spread = np.sqrt(abs(variance))
+        unit, own_reach = marker.family.steps(spread)
         self._scale(where, gram.means[fixed, fixed] / unit**2, gram.largest[fixed] / unit)
-        own = marker.own_block.from_natural(marker.family.start(unit, gram.sums / gram.count))
-        self.parameters[marker.own] = own
-        step = np.full(len(own), unit / 4 if marker.family.is_continuous else 1)
+        own = marker.family.start(spread, means[0, 1], gram.sums / gram.count)
+        self.parameters[marker.own] = marker.own_block.from_natural(own)
+        step = np.full(len(own), own_reach)
         self._scale(marker.own, np.diag(step**2), step)
         if not marker.family.has_intercept:  # Each threshold is then taken from the predictor.
-            self.with_thresholds[marker.own, where] = -gram.means[0, fixed] / len(own)
-            self.with_thresholds[marker.own, marker.own] = np.eye(len(own)) * (1 / len(own) - 1) / 2
+            count = len(own) - len(marker.family.squared)
+            cuts = slice(marker.own.start, marker.own.start + count)
+            self.with_thresholds[cuts, where] = -gram.means[0, fixed] / count / unit**2
+            self.with_thresholds[cuts, cuts] = np.eye(count) * (1 / count - 1) / 2
         random = slice(fixed.stop, None)
         self._add_random(marker.name, means[random, random] / unit**2, gram.largest[random] / unit)
         if scale := self.layout.scales.get(marker.name):

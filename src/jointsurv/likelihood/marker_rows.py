@@ -1,17 +1,19 @@
 """Markers' densities as parts of the kernel's integral, and remainders free of random effects."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from jointsurv.arrays import Floats, Ints, Smooth, group_sums, offsets_of
+from jointsurv.arrays import Floats, Ints, Smooth, group_sums, offsets_of, weighted_hessian
 from jointsurv.data import _marshal
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.layout import Layout
 from jointsurv.design.marker import MarkerModel
-from jointsurv.design.predictor import Term, separate
+from jointsurv.design.predictor import Predictor, Term, separate
 from jointsurv.kernel import Table
 from jointsurv.likelihood.builder import RowSum, Slot, Squares
 from jointsurv.likelihood.scales.rows import ScaleRows
@@ -24,6 +26,7 @@ class Tally:
 
     own: slice
     of_kind: Smooth
+    hessian: Callable[[Floats, Floats], Floats]
     counts: Any  # Subjects by kinds, and sparse if there are several.
 
 
@@ -51,9 +54,11 @@ class MarkerRows:
         for part in marker.family.parts(measured.observations, len(own)):
             subject = measured.points.subject[part.measurement]
             if isinstance(part, Remainder):
-                self.tallies.append(Tally(marker.own, part.of_kind, self._counts(part, subject)))
+                hessian = part.hessian or partial(weighted_hessian, part.of_kind)
+                counts = self._counts(part, subject)
+                self.tallies.append(Tally(marker.own, part.of_kind, hessian, counts))
             else:
-                argument = _argument(part, [*separated.values()], columns, own)
+                argument = _argument(part, [*separated.values()], columns, marker.own_terms)
                 if scale:
                     is_square = part.function == "square"
                     place = len(self.squares if is_square else self.channels)
@@ -89,7 +94,7 @@ class MarkerRows:
 
 
 def _argument(
-    part: ConvexRows, slots: list[Slot], columns: Floats, own: range
+    part: ConvexRows, slots: list[Slot], columns: Floats, own: Predictor
 ) -> tuple[list[Slot], Floats]:
     """The slots and columns of the part's x, from those of eta."""
     blocks = [columns[:, part.measurement]]
@@ -97,9 +102,10 @@ def _argument(
         slots.append([Term(())])
         blocks.append(part.offset[None])
     if part.own_columns is not None:
-        slots += [[Term((), place)] for place in own]
+        slots += [[term] for term in own]
         blocks.append(part.own_columns)
     if part.factor is not None:
-        slots = [[replace(term, multiplier=own[part.factor]) for term in slot] for slot in slots]
+        factor = own[part.factor].multiplier
+        slots = [[replace(term, multiplier=factor) for term in slot] for slot in slots]
     columns = np.ascontiguousarray(np.vstack(blocks))
     return slots, columns if part.sign is None else columns * part.sign

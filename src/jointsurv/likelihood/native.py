@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jointsurv.arrays import Floats, jacobian, weighted_hessian
+from jointsurv.arrays import Floats, jacobian
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.layout import Layout
 from jointsurv.design.time_rule import TimeRule
@@ -88,7 +88,7 @@ class Native:
             slopes = jacobian(part.of_kind, own)
             found.gradient[part.own] += totals @ slopes
             if "hessian" in wanted:
-                found.hessian[part.own, part.own] += weighted_hessian(part.of_kind, own, totals)
+                found.hessian[part.own, part.own] += part.hessian(own, totals)
             if "scores" in wanted:
                 found.scores[:, part.own] += part.counts @ slopes
         return values

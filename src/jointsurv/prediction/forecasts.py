@@ -48,10 +48,17 @@ def _on_rule(family: Family, own: Floats, eta: Floats, masses: Floats, chance: f
         ends = (mean + low * sd - step, mean + high * sd + step)
         return crossing(excess, ends[0][rows], ends[1][rows], rows, 0.4 * step)
 
+    found = np.full(len(eta), np.nan)
+    if family.ends:
+        lowest, highest = family.ends
+        everyone = np.arange(len(eta))
+        found[excess(np.array([lowest]), everyone) >= 0] = lowest
+        found[excess(np.nextafter([highest], lowest), everyone) <= 0] = highest
     # First near where a normal distribution has it, and then within Cantelli's bounds.
-    found = between(ndtri(chance) - 0.05, ndtri(chance) + 0.05, np.arange(len(eta)))
-    if len(missed := np.flatnonzero(np.isnan(found))):
-        found[missed] = between(-(chance**-0.5), (1 - chance) ** -0.5, missed)
+    near = ndtri(chance) - 0.05, ndtri(chance) + 0.05
+    for reach in (near, (-(chance**-0.5), (1 - chance) ** -0.5)):
+        if len(missed := np.flatnonzero(np.isnan(found))):
+            found[missed] = between(*reach, missed)
     return np.round(found) + 0.0 if family.is_discrete else found
 
 
@@ -67,10 +74,22 @@ def _observed(family: Family, own: Floats, found: Marginals, chance: float, eta:
     return quantiles
 
 
+def _observed_shares(
+    family: Family, own: Floats, found: Marginals, trials: Floats, chance: float, eta: Floats
+) -> Floats:
+    """The same, as a share of each point's trials. Other families have one trial."""
+    shares = np.empty(len(eta))
+    for count in np.unique(trials):
+        alike = np.flatnonzero(trials == count)
+        counts = _observed(family.out_of(count), own, found.of(alike), chance, eta[alike])
+        shares[alike] = counts / count
+    return shares
+
+
 def _limit(
     text: str | None, by_visit: Floats | None, points: Points, none: float
 ) -> Floats | float:
-    """A detection limit: the formula's number, or else each subject's latest."""
+    """A detection limit or trials: the formula's number, or else each subject's latest."""
     if text and not expressions.variables(text):
         return float(expressions.literal(expressions.parse(text)))
     if by_visit is None:
@@ -94,7 +113,9 @@ def _from_densities(
     ends = {chance: found.quantile(chance) for chance in chances}
     band = [family.moments(eta, own)[0] for eta in ends.values()]
     points.refuse(~np.isfinite(mean + band[1]), f"The forecast of '{marker.name}' overflows")
-    observed = [_observed(family, own, found, *end) for end in ends.items()]
+    latest = _limit(family.trials, points.cohort.visits.trials.get(marker.name), points, 1)
+    trials = np.broadcast_to(latest, len(points))
+    observed = [_observed_shares(family, own, found, trials, *end) for end in ends.items()]
     return np.column_stack([mean, *band, *observed, centre, sd])
 
 

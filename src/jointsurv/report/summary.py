@@ -48,9 +48,12 @@ def facts(estimate: Estimate) -> dict[str, str]:
     }
     if spec.parsed_markers:
         found["Subjects"] += f" and {census.without_visits:,} have no visits"
+        missing = sum(
+            census.missing_values[m.name] for m in spec.parsed_markers if not m.family.skips_zeros
+        )
         found["Visits"] = (
             f"{census.visits:,}, of which {census.visits_before_entry:,} before entry; "
-            f"{counted(sum(census.missing_values.values()), 'missing marker value')} skipped"
+            f"{counted(missing, 'missing marker value')} skipped"
         )
     if census.changing:
         each = (f"{name} in {counted(n, 'subject')}" for name, n in census.changing.items())
@@ -90,7 +93,11 @@ def facts(estimate: Estimate) -> dict[str, str]:
 
 def _marker_title(estimate: Estimate, marker: MarkerModel) -> str:
     census = estimate.census
-    details = [marker.family.name, counted(census.values[marker.name], "value")]
+    details = [
+        marker.family.name,
+        *marker.family.details,
+        counted(census.values[marker.name], "value"),
+    ]
     if marker.name in census.beyond_limits:
         details.append(f"{census.beyond_limits[marker.name]:,} at a detection limit")
     if marker.levels:

@@ -20,6 +20,7 @@ from jointsurv.design.parameters import Params, flattened
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import bind
 from jointsurv.errors import ModelError
+from jointsurv.simulation import measurements
 from jointsurv.simulation.events import Course, Events
 from jointsurv.simulation.hazards import Hazards
 from jointsurv.simulation.tables import from_labels, plain_column, subjects_table
@@ -139,7 +140,9 @@ class _Simulator:
 
     def layout(self, params: Params) -> Layout:
         """Causes and ordinal levels come from the parameters, the rest from a trial draw."""
-        spec, names = self.spec, list(flattened(params))
+        spec = self.spec
+        names = list(flattened(params))
+        measurements.refuse_unplaced_knots(spec.parsed_markers)
         others = [
             *(each.name for each in spec.trajectories),
             "random",
@@ -183,7 +186,7 @@ class _Simulator:
         kept = course.entrants()[:most]
         rows = frame[np.isin(cohort.periods.subject, kept)]
         cohort, events = self.followed(course, labels, cohort, kept)
-        visits = self.visits_table(layout, cohort, parameters, effects[:, kept], first_id)
+        visits = self.visits_table(layout, cohort, parameters, effects[:, kept], rows, first_id)
         return visits, subjects_table(layout, cohort, events, rows, first_id), len(kept), count
 
     def followed(
@@ -214,22 +217,33 @@ class _Simulator:
         return replace(cohort, exit=end, visits=visits), Events.joined([moves, recurrences])
 
     def visits_table(
-        self, layout: Layout, cohort: Cohort, parameters: Floats, effects: Floats, first_id: int
+        self,
+        layout: Layout,
+        cohort: Cohort,
+        parameters: Floats,
+        effects: Floats,
+        covariates: pd.DataFrame,
+        first_id: int,
     ) -> pd.DataFrame:
         spec, subject = self.spec, cohort.visits.subject
         points = Points.at(cohort, cohort.visits.time, subject)
         table = {spec.id_column: subject + first_id, spec.time: points.time + cohort.shift[subject]}
         for marker, stated in zip(layout.markers, spec.parsed_markers, strict=True):
+            trials, columns = measurements.trials(stated, points, covariates)
+            table |= columns
             own, family = marker.own_block.to_natural(parameters[marker.own]), marker.family
             if scale := layout.scales.get(marker.name):
                 own = np.exp(bind(scale.predictor, cohort, parameters, effects)(points))[None]
-            y = family.draw(
+            y = family.out_of(trials).draw(
                 self.rng, bind(marker.predictor, cohort, parameters, effects)(points), own
             )
             if family.lower or family.upper:
                 ends = [expressions.parse(text or "None") for text in (family.lower, family.upper)]
                 y = np.clip(y, *map(expressions.literal, ends))
             name, inverse = _response(stated.response)
+            if family.is_part and name in table:
+                table[name] = table[name] * y
+                continue
             table[name] = from_labels(marker.levels)[y.astype(int)] if marker.levels else inverse(y)
         return pd.DataFrame(table)
 

@@ -74,15 +74,22 @@ def sides(formula: str) -> tuple[str, str]:
     return formula[: tildes[0]].strip(), formula[tildes[0] + 1 :].strip()
 
 
-def response(formula: str) -> tuple[str, str]:
-    """A marker's response, and the column that the marker is named after by default."""
+def response(formula: str) -> tuple[str, str, str | None]:
+    """A marker's response, the column that names it by default, and any trials from cbind()."""
     left = sides(formula)[0]
     text = translation.expression(left or "1")
+    trials = None
+    match expressions.parse(text):
+        case ast.Call(ast.Name("cbind"), [successes, failures], []):
+            text = ast.unparse(successes)
+            trials = ast.unparse(ast.BinOp(successes, ast.Add(), failures))
+        case ast.Call(ast.Name("cbind")):
+            raise ModelError(f"'{left}' must be cbind(successes, failures).")
     if not (columns := expressions.variables(text)):
         raise ModelError(f"The formula '{formula}' needs a response column before the ~.")
     if expressions.learns(text):
         raise ModelError(f"Compute the response '{left}' as a column first.")
-    return text, columns[0]
+    return text, columns[0], trials
 
 
 def _label(node: Node) -> str:

@@ -145,7 +145,7 @@ CONSTANTS = {"np.pi": np.pi, "np.e": np.e, "np.inf": np.inf}
 
 # What to write in place of functions that other packages' formulas use.
 _INSTEAD = {
-    "cbind": "Give each marker its own formula. A binomial marker is 0 or 1.",
+    "cbind": "It can only be a whole response, cbind(successes, failures).",
     "cluster": "Pass cluster= to fit.",
     "frailty frailty.gaussian": "Write a normal frailty as (1 | id).",
     "tt": "Use the time column itself, as in x:log(t).",

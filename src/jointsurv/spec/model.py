@@ -12,34 +12,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jointsurv.errors import ModelError, listing
-from jointsurv.spec import expressions, families, formula, latent, limits, variability
+from jointsurv.spec import expressions, formula, latent, limits, variability
 from jointsurv.spec.baselines import BASELINES
 from jointsurv.spec.entry import ENTRY_TREATMENTS, EntryTreatment
+from jointsurv.spec.families.two_part import by_part
 from jointsurv.spec.histories import Histories
+from jointsurv.spec.markers import Marker, markers_of
 
 DAYS_IN = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 COVARIANCES = ("unstructured", "block", "diagonal")
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Marker:
-    name: str
-    response: str
-    family: families.Family
-    right: formula.RightSide
-    scale: variability.Scale | None = None
-
-    @property
-    def measurements(self) -> list[str]:
-        """The expressions of its response and any detection limits."""
-        return [text for text in (self.response, self.family.lower, self.family.upper) if text]
-
-    @property
-    def measurement_variables(self) -> list[str]:
-        """The columns of its response and detection limits, which may have gaps."""
-        return [name for text in self.measurements for name in expressions.variables(text)]
 
 
 def label(status: Any) -> str:
@@ -138,13 +121,7 @@ class Specification:
             raise ModelError("markers must be a formula, a list of them, or {name: formula}.")
         named = given.items() if isinstance(given, dict) else [(None, text) for text in given]
         limits.require(len(given), limits.MARKERS, "markers")
-        markers = []
-        for name, text in named:
-            response, column = formula.response(text)
-            name, right = name or column, formula.sides(text)[1]
-            chosen = self.family.get(name) if isinstance(self.family, Mapping) else self.family
-            family = families.family(chosen or "gaussian")
-            markers.append(Marker(name, response, family, formula.right_side(right)))
+        markers = [each for name, text in named for each in markers_of(name, text, self.family)]
         return tuple(variability.with_scales(markers, self.log_sigma))
 
     @cached_property
@@ -165,7 +142,13 @@ class Specification:
     def hazards(self) -> dict[str | None, formula.RightSide]:
         """The hazards' right sides by process, or under None for every cause."""
         given = [*_by_cause(self.event).items(), *self.histories.recurrent.items()]
-        return {cause: formula.right_side(formula.sides(text)[1]) for cause, text in given}
+        rights = {cause: formula.right_side(formula.sides(text)[1]) for cause, text in given}
+        return {cause: by_part(right, self.wholes) for cause, right in rights.items()}
+
+    @property
+    def wholes(self) -> dict[str, str]:
+        """The name of each marker that is one part of another, with that other's."""
+        return {m.name: m.whole for m in self.parsed_markers if m.name != m.whole}
 
     @cached_property
     def membership_formula(self) -> formula.RightSide:
@@ -337,7 +320,7 @@ class Specification:
         ]
         used = variability.unscaled(used, self.parsed_markers)
         for name in [*used, *(self.family if isinstance(self.family, Mapping) else ())]:
-            if name not in names:
+            if name not in (*names, *self.wholes.values()):
                 known = f"The markers are: {listing(names)}" if names else "The model has none"
                 raise ModelError(f"'{name}' is not a marker. {known}.")
         for marker in self.parsed_markers:

@@ -9,7 +9,7 @@ from jointsurv.spec import expressions, formula
 from jointsurv.spec.families.gaussian import Gaussian, ScaledGaussian
 
 if TYPE_CHECKING:
-    from jointsurv.spec.model import Marker
+    from jointsurv.spec.markers import Marker
 
 # Each is one more axis of a product rule, with about ten nodes.
 MOST_RANDOM_SCALES = 3

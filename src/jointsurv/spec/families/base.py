@@ -4,7 +4,9 @@
 in `parts`, `log_density` and `runaway`, and on the natural scale elsewhere.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +22,23 @@ class Observations(NamedTuple):
     y: Floats
     lower: Floats | None = None
     upper: Floats | None = None
+    trials: Floats | None = None
+
+    @property
+    def limited(self) -> Floats:
+        """With a value beyond a limit put at it."""
+        if self.lower is None and self.upper is None:
+            return self.y
+        return np.clip(self.y, self.lower, self.upper)
+
+    @property
+    def sides(self) -> Floats:
+        """1 at or above the upper limit, -1 at or below the lower, and 0 between."""
+        sides = np.zeros(self.y.shape)
+        for side, limit in ((-1, self.lower), (1, self.upper)):
+            if limit is not None:
+                sides[side * self.y >= side * limit] = side
+        return sides
 
 
 class ConvexRows(NamedTuple):
@@ -28,7 +47,7 @@ class ConvexRows(NamedTuple):
         x = sign (eta + offset + own_columns' own),  times own[factor] if there is a factor.
 
     f is x^2 / 2 for "square", which is integrated exactly, or one of the kernel's. Arrays are by
-    row.
+    row. "beta" alone is not convex, and reads its weights as `kernel.Channel` says.
     """
 
     function: RowFunction | Literal["square"]
@@ -49,9 +68,21 @@ class Remainder(NamedTuple):
     n_kinds: int
     kinds: Ints | None = None  # Needless with one kind.
     measurement: Mask | slice = slice(None)
+    # Of counts @ of_kind, given (own, counts). Worth stating where kinds and parameters are many.
+    hessian: Callable[[Floats, Floats], Floats] | None = None
 
 
 Part = ConvexRows | Remainder
+
+
+def _repeated(values: Floats, own: Numbers) -> Numbers:
+    return np.broadcast_to(values, (*own.shape[:-1], len(values)))
+
+
+def constants(values: Floats) -> Remainder:
+    """A term of each measurement's log density that no parameter moves."""
+    distinct, kinds = np.unique(values, return_inverse=True)
+    return Remainder(partial(_repeated, distinct), len(distinct), kinds)
 
 
 def logistic(x: Numbers) -> Numbers:
@@ -61,10 +92,11 @@ def logistic(x: Numbers) -> Numbers:
 
 @dataclass(frozen=True)
 class Family:
-    """The base class. `lower` and `upper` are expressions for detection limits."""
+    """The base class. `lower`, `upper` and `trials` are expressions of the visits' columns."""
 
     name: ClassVar[str]
     support: ClassVar[str] = "a number"
+    remedy: ClassVar[str] = ""  # For values outside its support. {name} is the marker's.
     has_intercept: ClassVar[bool] = True
     has_levels: ClassVar[bool] = False  # Whether values are coded as 0, 1, ... by their levels.
     is_continuous: ClassVar[bool] = False
@@ -72,12 +104,42 @@ class Family:
     options: ClassVar[tuple[str, ...]] = ()  # Fields that users may set, as in name(lower=1).
     is_linear: ClassVar[bool] = False  # Whether the mean is eta, and the variance free of it.
     is_normal: ClassVar[bool] = False  # Whether, beyond that, a measurement's error is normal.
+    is_part: ClassVar[bool] = False  # Whether a value is the product of several markers' values.
+    skips_zeros: ClassVar[bool] = False  # Whether another part models those.
     lower: str | None = None
     upper: str | None = None
-    scores: tuple[float, ...] = ()  # The numbers that its levels stand for.
+    trials: str | None = None
+    scores: tuple[float, ...] = ()  # The values that its levels or its knots stand at.
+
+    @property
+    def details(self) -> list[str]:
+        """What a summary says of it, after its name."""
+        return []
+
+    @property
+    def ends(self) -> tuple[float, float] | None:
+        """A continuous measurement's least and greatest values, if they have mass."""
+        return None
+
+    @property
+    def squared(self) -> range:
+        """The own parameters whose squares multiply `own_columns`."""
+        return range(0)
+
+    def split(self) -> Mapping[str, "Family"]:
+        """The markers that it stands for, by what each adds to the name."""
+        return {"": self}
+
+    def out_of(self, trials: Floats | float) -> "Family":
+        """The family of a count out of so many trials. Without this, it is that of one trial."""
+        return self
 
     def supports(self, y: Floats) -> Mask:
         return np.isfinite(y)
+
+    def modelled(self, y: Floats) -> Floats:
+        """What it takes from its response. NaN is no measurement."""
+        return y
 
     def block(self, n_levels: int) -> Block:
         """Its own parameters."""
@@ -87,9 +149,13 @@ class Family:
         """A rough value of eta for each measurement, to start from."""
         return y
 
-    def start(self, spread: float, shares: Floats) -> Floats:
-        """Its own parameters to start from, given the working values' residual spread."""
+    def start(self, spread: float, level: float, shares: Floats) -> Floats:
+        """Its own parameters to start from, given the working values' residual spread and mean."""
         return np.empty(0)
+
+    def steps(self, spread: float) -> tuple[float, float]:
+        """A large change in eta, and the reciprocal of one in an own parameter."""
+        return (spread, spread / 4) if self.is_continuous else (1.0, 1.0)
 
     def runaway(self, level: float) -> tuple[int, float, str] | None:
         """An own parameter that may run off, given a typical eta: its place, a limit, and why."""

@@ -28,14 +28,14 @@ class Gaussian(Family):
     def block(self, n_levels: int) -> Block:
         return Reciprocal(["sigma"])
 
-    def start(self, spread: float, shares: Floats) -> Floats:
+    def start(self, spread: float, level: float, shares: Floats) -> Floats:
         return np.array([spread / 2])
 
     def parts(self, seen: Observations, n_own: int) -> list[Part]:
         if seen.lower is None and seen.upper is None:
             return [ConvexRows("square", offset=-seen.y, factor=0), Remainder(_constant, 1)]
-        y = np.clip(seen.y, seen.lower, seen.upper)
-        sign = 1.0 * (y == seen.lower) - (y == seen.upper)
+        y = seen.limited
+        sign = -seen.sides
         exact = sign == 0
         return [
             ConvexRows("probit", ~exact, sign[~exact], -y[~exact], factor=0),

@@ -27,7 +27,7 @@ class NegativeBinomial(Poisson):
     def block(self, n_levels: int) -> Block:
         return LogScale(["size"])
 
-    def start(self, spread: float, shares: Floats) -> Floats:
+    def start(self, spread: float, level: float, shares: Floats) -> Floats:
         return np.array([2.0])
 
     def runaway(self, level: float) -> tuple[int, float, str] | None:

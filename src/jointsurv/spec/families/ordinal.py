@@ -17,6 +17,7 @@ class Ordinal(Family):
 
     name = "ordinal"
     support = "a whole number or an ordered category"
+    remedy = "Code it as whole numbers, or as an ordered categorical."
     has_intercept = False
     has_levels = True
     is_discrete = True
@@ -27,7 +28,7 @@ class Ordinal(Family):
     def block(self, n_levels: int) -> Block:
         return Increasing([f"threshold[{j}]" for j in range(n_levels - 1)])
 
-    def start(self, spread: float, shares: Floats) -> Floats:
+    def start(self, spread: float, level: float, shares: Floats) -> Floats:
         return np.asarray(logit(np.cumsum(shares)[:-1]))
 
     def parts(self, seen: Observations, n_own: int) -> list[Part]:

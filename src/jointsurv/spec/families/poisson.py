@@ -1,16 +1,10 @@
 """Counts, with the log link."""
 
-from functools import partial
-
 import numpy as np
 from scipy.special import gammaincc, gammaln
 
 from jointsurv.arrays import Floats, Mask, Numbers
-from jointsurv.spec.families.base import ConvexRows, Family, Observations, Part, Remainder
-
-
-def _constant(counts: Floats, own: Numbers) -> Numbers:
-    return np.asarray(own.sum(axis=-1, keepdims=True) - gammaln(counts + 1))
+from jointsurv.spec.families.base import ConvexRows, Family, Observations, Part, constants
 
 
 class Poisson(Family):
@@ -25,11 +19,7 @@ class Poisson(Family):
         return np.log(y + 0.5)
 
     def parts(self, seen: Observations, n_own: int) -> list[Part]:
-        counts, kinds = np.unique(seen.y, return_inverse=True)
-        return [
-            ConvexRows("exp", linear=seen.y),
-            Remainder(partial(_constant, counts), len(counts), kinds),
-        ]
+        return [ConvexRows("exp", linear=seen.y), constants(-gammaln(seen.y + 1))]
 
     def log_density(self, seen: Observations, eta: Numbers, own: Numbers) -> Numbers:
         return np.asarray(seen.y * eta - np.exp(eta) - gammaln(seen.y + 1))
