@@ -90,6 +90,8 @@ class JointModel(Specification):
             or recurrence.
         interval_censored: `{transition or cause: column}`. The column holds the last time at which
             it was known not to have happened.
+        log_sigma: `{marker: "~ x + (1 | id)"}`, or one formula for all: a model for the log of a
+            Gaussian marker's error standard deviation. Hazards may then hold `log_sigma(y)`.
     """
 
     def replace(self, **changes: Any) -> Self:

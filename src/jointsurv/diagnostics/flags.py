@@ -8,6 +8,7 @@ import numpy as np
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.shards import Shards
+from jointsurv.design.marker import MarkerModel
 from jointsurv.diagnostics import entry, residuals, risk_sets
 from jointsurv.errors import counted, listing
 from jointsurv.estimation.estimate import Estimate, Flag
@@ -78,6 +79,12 @@ def without_data(estimate: Estimate) -> tuple[Flag, ...]:
     return (*failure, *edges, *_sparse_causes(estimate), *_weak_classes(estimate))
 
 
+def _n_effects(estimate: Estimate, marker: MarkerModel) -> int:
+    """Its random effects, with any of its log sigma."""
+    scale = estimate.layout.scales.get(marker.name)
+    return len(marker.columns.random) + (len(scale.columns.random) if scale else 0)
+
+
 @dataclass(frozen=True)
 class _Overview:
     """What a shard shows with no model. Each array has a column for a subject or a marker."""
@@ -93,7 +100,7 @@ class _Overview:
         for marker in estimate.layout.markers:
             seen = ~np.isnan(shard.visits.measured[marker.name])
             counts = np.bincount(shard.visits.subject[seen], minlength=len(shard))
-            thin.append(np.sum(counts <= len(marker.columns.random)))
+            thin.append(np.sum(counts <= _n_effects(estimate, marker)))
         # Several times this shard's part of those who first fill the risk set.
         first = np.argsort(shard.entry)[: 256 + int(8 * len(shard) / estimate.census.subjects**0.5)]
         earliest = np.array([shard.entry, shard.exit, shard.cause != CENSORED])[:, first]
@@ -102,7 +109,7 @@ class _Overview:
 
 def _thin_markers(estimate: Estimate, shares: Floats) -> Iterator[Flag]:
     for marker, thin in zip(estimate.layout.markers, shares, strict=True):
-        if (effects := len(marker.columns.random)) and thin > _MOSTLY:
+        if (effects := _n_effects(estimate, marker)) and thin > _MOSTLY:
             yield Flag(
                 "thin marker data",
                 f"{thin:.0%} of subjects have at most {counted(effects, 'value')} of "

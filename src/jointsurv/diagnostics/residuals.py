@@ -11,6 +11,7 @@ from jointsurv.arrays import Floats, Ints, Mask, batches, group_sums
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.shards import split
 from jointsurv.design.marker import MarkerModel
+from jointsurv.design.points import Points
 from jointsurv.design.unseen import exact_paths
 from jointsurv.diagnostics.risk_sets import nelson_aalen
 from jointsurv.estimation.estimate import Estimate
@@ -24,9 +25,11 @@ from jointsurv.prediction.posterior import (
     quadrature_of,
     require_finite,
 )
+from jointsurv.prediction.scales import Copies, in_parts, sigmas
 
 # With more measurements than this, a subject's posterior is narrow, and its shape hardly matters.
 _MOST_SHAPES = 32
+_AVERAGES = ("fitted", "residual", "pearson")
 # Among a table's attrs: whether a weight counts identical subjects, and is not a sampling weight.
 REPEATS = "weights_are_repeats"
 
@@ -129,7 +132,7 @@ def _of_marker(
     estimate: Estimate, shard: Cohort, given: Factors, marker: MarkerModel
 ) -> dict[str, Any]:
     family = marker.family
-    own = marker.own_values(estimate.parameters)
+    scale = estimate.layout.scales.get(marker.name)
     measured = marker.measurements(shard)
     points = measured.points
     seen = measured.observations._replace(y=measured.observed)
@@ -139,13 +142,18 @@ def _of_marker(
     # Scaling further, to unit variance, would use the number of later visits. That depends on
     # survival, so the result would not be centred.
     def averages(rows: Ints, eta: Floats, chances: Floats) -> Floats:
+        own = own_unseen = marker.own_values(estimate.parameters)
+        if scale:
+            by_class = sigmas(estimate, given, scale.predictor, points.of(rows)).T
+            own = np.repeat(by_class, eta.shape[1] // by_class.shape[1], axis=1)[None]
+            own_unseen = own[:, side[rows] != 0]
         mean, variance = family.moments(eta, own)
         if seen.trials is not None:
             variance = variance / seen.trials[rows, None]
         values = y[rows, None] + np.zeros_like(eta)
         if (unseen := side[rows] != 0).any():
             beyond = side[rows][unseen, None]
-            values[unseen] = family.mean_beyond(values[unseen], beyond, eta[unseen], own)
+            values[unseen] = family.mean_beyond(values[unseen], beyond, eta[unseen], own_unseen)
         pearson = np.divide(values - mean, np.sqrt(variance), out=0 * mean, where=variance > 0)
         return np.array([(chances * v).sum(axis=1) for v in (mean, values - mean, pearson)])
 
@@ -166,12 +174,28 @@ def _of_marker(
         "time": points.time + shard.shift[points.subject],
         "observed": y,
         "at_limit": side != 0,
-    } | dict(zip(("fitted", "residual", "pearson"), found, strict=True))
+    } | dict(zip(_AVERAGES, found, strict=True))
+
+
+def _over_copies(
+    estimate: Estimate, cohort: Cohort, copies: Copies, marker: MarkerModel
+) -> dict[str, Any]:
+    """The same, where any marker has a model of its log sigma."""
+    found = _of_marker(estimate, copies.cohort, copies.given, marker)
+    copied, rows = copies.points(Points.of_visits(cohort, marker.name))
+    firsts = np.unique(rows, return_index=True)[1]
+    means = {name: copies.mean(found[name], copied, rows) for name in _AVERAGES}
+    return {name: values[firsts] for name, values in found.items()} | means
 
 
 def _of_shard(shard: Cohort, estimate: Estimate) -> list[dict[str, Any]]:
+    """By marker, for each of one or more parts of the shard."""
+    models = estimate.layout.markers
+    if estimate.layout.scales:
+        parts = in_parts(estimate, shard)
+        return [_over_copies(estimate, *part, marker) for part in parts for marker in models]
     given = factors(estimate, shard)
-    return [_of_marker(estimate, shard, given, marker) for marker in estimate.layout.markers]
+    return [_of_marker(estimate, shard, given, marker) for marker in models]
 
 
 def markers(estimate: Estimate, cohort: Cohort) -> pd.DataFrame:

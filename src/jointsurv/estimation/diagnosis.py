@@ -33,7 +33,10 @@ def _advice(layout: Layout, places: list[int]) -> str:
                 f"This is separation: these terms predict some values of '{marker.name}' "
                 "perfectly. Remove or merge them."
             )
-        if marker.family.is_continuous and _within(places, marker.own):
+        error = (
+            layout.scales[marker.name].coefficients if marker.name in layout.scales else marker.own
+        )
+        if marker.family.is_continuous and _within(places, error):
             return (
                 f"The visits cannot tell the measurement error of '{marker.name}' from its random "
                 "effects: subjects have too few values, or values that never change."

@@ -8,17 +8,17 @@ from jointsurv.data.cohort import Cohort
 from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.prediction import scaled_forecasts
 from jointsurv.prediction.marginals import NODES_A_POINT, SPACING, Marginals, crossing, marginals
 from jointsurv.prediction.posterior import Factors, by_shard, class_moments, factors
-from jointsurv.prediction.skewness import skewness
+from jointsurv.prediction.scales import Copies, in_parts
+from jointsurv.prediction.skewness import is_slight, skewness
 from jointsurv.spec import expressions
 from jointsurv.spec.families import Family
+from jointsurv.spec.families.gaussian import Gaussian
 
 COLUMNS = ("mean", "lower", "upper", "observed_lower", "observed_upper", "link_mean", "link_sd")
 _MOST_HALVINGS = 6
-# A skewness, times the square of a normal quantile, that leaves the later terms of its expansion
-# under a thousandth of a standard deviation.
-_SLIGHT = 0.06
 
 
 def _halvings(family: Family, own: Floats, found: Marginals, eta: Floats) -> Floats:
@@ -101,12 +101,11 @@ def _limit(
 
 
 def _from_densities(
-    estimate: Estimate, marker: MarkerModel, given: Factors, points: Points, chances: Floats
+    estimate: Estimate, marker: MarkerModel, found: Marginals, points: Points, chances: Floats
 ) -> Floats:
     """Points by COLUMNS, before any detection limit."""
     family = marker.family
     own = marker.own_values(estimate.parameters)
-    found = marginals(estimate, given, marker.trajectory, points)
     centre = (found.shares * found.centres).sum(axis=0)
     sd = np.sqrt((found.shares * (found.sds**2 + (found.centres - centre) ** 2)).sum(axis=0))
     mean = found.mean(family, own)
@@ -126,7 +125,7 @@ def _from_cumulants(
     (centre,), (variance,) = class_moments(estimate, given, marker.trajectory, points)
     skew = skewness(estimate, given, marker.trajectory, points)
     z = ndtri(chances)[:, None]
-    skew[~(np.abs(skew * z**2) < _SLIGHT).all(axis=0)] = np.nan
+    skew[~is_slight(skew, chances)] = np.nan
     noise = marker.family.moments(centre, marker.own_values(estimate.parameters))[1]
     band, observed = (
         centre + z * np.sqrt(total) + skew * variance**1.5 / total * (z**2 - 1) / 6
@@ -135,18 +134,44 @@ def _from_cumulants(
     return np.column_stack([centre, *band, *observed, centre, np.sqrt(variance)])
 
 
-def _forecast(
-    estimate: Estimate, marker: MarkerModel, given: Factors, points: Points, level: float
+def _unlimited(
+    estimate: Estimate, marker: MarkerModel, given: Factors, points: Points, chances: Floats
 ) -> Floats:
-    """Points by COLUMNS."""
     family = marker.family
-    chances = np.array([1 - level, 1 + level]) / 2
     table = np.full((len(points), len(COLUMNS)), np.nan)
     if family.is_normal and not (family.lower or family.upper) and len(given.shares) == 1:
         table = _from_cumulants(estimate, marker, given, points, chances)
     left = np.flatnonzero(np.isnan(table).any(axis=1))
     for part in filter(len, batches(len(left), NODES_A_POINT)):
-        table[left[part]] = _from_densities(estimate, marker, given, points.of(left[part]), chances)
+        some = points.of(left[part])
+        found = marginals(estimate, given, marker.trajectory, some)
+        table[left[part]] = _from_densities(estimate, marker, found, some, chances)
+    return table
+
+
+def _over_copies(
+    estimate: Estimate, marker: MarkerModel, copies: Copies, points: Points, chances: Floats
+) -> Floats:
+    """The same, where any marker has a model of its log sigma."""
+    if isinstance(marker.family, Gaussian):
+        return scaled_forecasts.gaussian(estimate, copies, marker, points, chances)
+    tables = []
+    for some in map(points.of, batches(len(points), copies.most * NODES_A_POINT)):
+        found = scaled_forecasts.mixed(estimate, copies, marker, some)
+        tables.append(_from_densities(estimate, marker, found, some, chances))
+    return np.vstack(tables)
+
+
+def _forecast(
+    estimate: Estimate, marker: MarkerModel, given: Factors | Copies, points: Points, level: float
+) -> Floats:
+    """Points by COLUMNS."""
+    family = marker.family
+    chances = np.array([1 - level, 1 + level]) / 2
+    if isinstance(given, Copies):
+        table = _over_copies(estimate, marker, given, points, chances)
+    else:
+        table = _unlimited(estimate, marker, given, points, chances)
     visits = points.cohort.visits
     observed = [COLUMNS.index("observed_lower"), COLUMNS.index("observed_upper")]
     table[:, observed] = np.clip(
@@ -160,12 +185,16 @@ def _forecast(
 def forecasts(estimate: Estimate, known: Cohort, times: Floats, level: float) -> Floats:
     """Subjects by markers by times by COLUMNS. `times` has a row for each subject."""
 
-    def of_shard(shard: Cohort) -> Floats:
-        given = factors(estimate, shard)
+    def of_part(shard: Cohort, given: Factors | Copies) -> Floats:
         grid = times[shard.position]
         points = Points.at(shard, grid.ravel(), np.repeat(np.arange(len(shard)), grid.shape[1]))
         with np.errstate(all="ignore"):
             tables = [_forecast(estimate, m, given, points, level) for m in estimate.layout.markers]
         return np.stack([table.reshape(*grid.shape, -1) for table in tables], axis=1)
+
+    def of_shard(shard: Cohort) -> Floats:
+        if estimate.layout.scales:
+            return np.concatenate([of_part(*part) for part in in_parts(estimate, shard)])
+        return of_part(shard, factors(estimate, shard))
 
     return np.asarray(by_shard(known, of_shard))

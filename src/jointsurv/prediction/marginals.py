@@ -62,10 +62,11 @@ def _log_densities(
     rows: Floats,
     member: int,
     whole: Floats,
+    blur: Floats,
 ) -> Floats:
     """On the grid, for predictors that are `rows` times their effects, in one class.
 
-    `whole` is each point's log integral in that class.
+    `whole` is each point's log integral in that class, and `blur` its measurement's error.
     """
     quadrature = quadrature_of(estimate, _TOLERANCE)
     effects = [*(term.effect for term in predictor), kernel.ONE]
@@ -77,10 +78,10 @@ def _log_densities(
         nodes, onto_grid = _interpolation(count)
         found = np.empty((len(doubtful), count))
         for k, node in enumerate(nodes):
-            row = (rows[doubtful] - node * np.eye(len(effects))[-1]) / _BLUR
+            row = (rows[doubtful] - node * np.eye(len(effects))[-1]) / blur[doubtful, None]
             measured = mixture.measuring(effects, row)
             found[:, k] = measured.posterior(estimate.parameters, quadrature).log_integral
-        found -= whole[doubtful, None] + np.log(_BLUR * np.sqrt(2 * np.pi))
+        found -= whole[doubtful, None] + np.log(blur[doubtful, None] * np.sqrt(2 * np.pi))
         logs[doubtful] = _concave(found @ onto_grid)
         moments = SPACING * np.exp(logs[doubtful]) @ np.vander(_GRID, 3)
         doubtful = doubtful[~(np.abs(moments - [1, 0, 1]).max(axis=1) < _AGREEMENT)]
@@ -175,19 +176,22 @@ def marginals(
     predictor: Predictor,
     points: Points,
     most: int | None = None,
+    noise: Floats | float = 0.0,
 ) -> Marginals:
     """Points are sorted by subject and time.
 
     Beyond `most` points of one subject, neighbours share a shape, each with its own mean and sd.
+    `noise` is the sd of a normal error to add to the predictor: classes by points.
     """
     layout = estimate.layout
     columns = points.matrix([term.pieces for term in predictor]).T
     centres, variances = class_moments(estimate, found, predictor, points)
-    sds = np.sqrt(variances)
+    sds = np.sqrt(variances + noise**2)
+    blurs = np.maximum(noise / np.maximum(sds, 1e-100), _BLUR)
     random = [
         t.effect != kernel.ONE and layout.effects[t.effect].random is not None for t in predictor
     ]
-    leaders, leader = _leaders(points, columns[:, random], most)
+    leaders, leader = _leaders(points, np.hstack([columns[:, random], blurs.T]), most)
     logs = np.tile(-(_GRID**2) / 2, (len(sds), len(leaders), 1))
     sizes = 1 + np.diff(points.cohort.visits.offsets)[points.subject[leaders]]
     for member, (centre, sd) in enumerate(zip(centres[:, leaders], sds[:, leaders], strict=True)):
@@ -198,5 +202,6 @@ def marginals(
             at = points.of(leaders[some])
             rows = np.column_stack([columns[leaders[some]], -centre[some]]) / sd[some, None]
             whole = found.class_log_integrals[member, at.subject]
-            logs[member, some] = _log_densities(estimate, at, predictor, rows, member, whole)
+            blur = blurs[member, leaders[some]]
+            logs[member, some] = _log_densities(estimate, at, predictor, rows, member, whole, blur)
     return Marginals(found.shares[:, points.subject], centres, sds, logs[:, leader])

@@ -4,9 +4,10 @@ Tilting a posterior by exp(s u) moves a predictor's variance by s times its thir
 """
 
 import numpy as np
+from scipy.special import ndtri
 
 from jointsurv import kernel
-from jointsurv.arrays import Floats
+from jointsurv.arrays import Floats, Mask
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor
 from jointsurv.estimation.estimate import Estimate
@@ -17,6 +18,14 @@ from jointsurv.prediction.posterior import Factors, class_moments, quadrature_of
 # measurement that makes it.
 _TILT = 0.05
 _BLUR = 1e4
+# A skewness, times the square of a normal quantile, that leaves the later terms of its expansion
+# under a thousandth of a standard deviation.
+_SLIGHT = 0.06
+
+
+def is_slight(skew: Floats, chances: Floats) -> Mask:
+    """Whether it is enough to correct normal quantiles for."""
+    return np.asarray(np.abs(skew) * np.max(ndtri(chances) ** 2) < _SLIGHT)
 
 
 def skewness(estimate: Estimate, given: Factors, predictor: Predictor, points: Points) -> Floats:

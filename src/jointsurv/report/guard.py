@@ -10,6 +10,7 @@ from jointsurv.data.shards import Shards
 from jointsurv.design.marker import MarkerModel
 from jointsurv.design.predictor import expressions_in
 from jointsurv.design.process import Process
+from jointsurv.design.scale import ScaleModel
 from jointsurv.errors import ModelError
 from jointsurv.estimation import entry_check
 from jointsurv.estimation.estimate import EntryCheck, Estimate, Natural
@@ -52,12 +53,14 @@ def _variables(texts: list[str]) -> list[str]:
     return list(dict.fromkeys(name for text in texts for name in expressions.variables(text)))
 
 
-def _linked(estimate: Estimate, cause: Process) -> Iterator[MarkerModel]:
+def _linked(estimate: Estimate, cause: Process) -> Iterator[MarkerModel | ScaleModel]:
     names = {link.marker for link in estimate.layout.spec.hazard_of(cause.label).links}
-    return (marker for marker in estimate.layout.markers if marker.name in names)
+    layout = estimate.layout
+    models: list[MarkerModel | ScaleModel] = [*layout.markers, *layout.scales.values()]
+    return (model for model in models if model.name in names)
 
 
-def _mean_reads(marker: MarkerModel) -> list[str]:
+def _mean_reads(marker: MarkerModel | ScaleModel) -> list[str]:
     return _variables(
         [regressor.expression for c in marker.columns.fixed for regressor in c.regressors]
     )

@@ -41,6 +41,7 @@ def _parameter_rows(estimate: Estimate, level: float, digits: int) -> Iterator[R
     layout = estimate.layout
     causes = [cause.label for cause in layout.causes]
     titles = {marker.name: f"Marker {marker.name}" for marker in layout.markers}
+    titles |= {scale.name: f"Log error sd of {name}" for name, scale in layout.scales.items()}
     titles["random"] = "Random effects"
     titles.setdefault(MEMBERSHIP, "Log odds of a class against class 0")
     rows = wald_table(estimate, level).to_dict("records")

@@ -143,6 +143,9 @@ def sections(estimate: Estimate, level: float) -> list[Section]:
         Section(_marker_title(estimate, m), table.iloc[m.coefficients.start : m.own.stop])
         for m in layout.markers
     ]
+    for name, scale in layout.scales.items():
+        title = f"Variability of {name} (the log of its error's standard deviation)"
+        found.append(Section(title, table.iloc[scale.coefficients]))
     if layout.effects.random:
         kind = layout.distribution.title
         found.append(Section(f"Random effects ({kind})", table.iloc[layout.random]))

@@ -13,7 +13,7 @@ from scipy import sparse
 from jointsurv import kernel
 from jointsurv.arrays import Floats, Ints, batches, offsets_of
 from jointsurv.likelihood.marker_rows import MarkerRows
-from jointsurv.likelihood.mixture import Member, Mixture
+from jointsurv.likelihood.mixture import Member
 from jointsurv.likelihood.quadrature import START_TOLERANCE, Quadrature
 from jointsurv.likelihood.scales.given import Given, Nodes, Scaled, rows_of
 from jointsurv.likelihood.scales.guess import rough_posterior
@@ -180,7 +180,6 @@ class ScaledMember(Member):
 
     scales: Sequence[ScaleRows]
     n_marker_channels: int  # They are the problem's last.
-    at: Floats | None = None  # Values for the scales' factors, in place of an expectation.
 
     @classmethod
     def of(cls, member: Member, markers: MarkerRows) -> Member:
@@ -203,8 +202,9 @@ class ScaledMember(Member):
         scaled = Scaled(self.problem, self.scales, tuple(map(self._shape, self.scales)), values)
         found = _Sum(scaled, quadrature, outputs, weights)
         count, size = len(self.problem.constants), len(scaled.factors)
-        if self.at is not None or not size:
-            found.add(_one_each(np.empty((count, 0)) if self.at is None else self.at))
+        known = self.scales[0].known_factors
+        if known is not None or not size:
+            found.add(_one_each(np.empty((count, 0)) if known is None else known))
             return found.result()
         posterior = list(rough_posterior(found.plain))
         if (
@@ -221,13 +221,3 @@ class ScaledMember(Member):
             rule = _rule(found.plain, subjects, posterior, search, tolerance)
             found.add(rule)
         return found.result()
-
-
-def given_factors(mixture: Mixture, factors: Floats) -> Mixture:
-    """The mixture, with each subject's values for the factors that move the scales."""
-    at = mixture.paths.of_subjects(factors)
-    members = [
-        [replace(member, at=at) if isinstance(member, ScaledMember) else member for member in each]
-        for each in mixture.members
-    ]
-    return replace(mixture, members=members)

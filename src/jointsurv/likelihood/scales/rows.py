@@ -1,13 +1,28 @@
 """A scale's predictor at its marker's measurements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count, takewhile
 
 import numpy as np
 
 from jointsurv.arrays import Floats, Ints, Mask, group_sums, offsets_of
+from jointsurv.data.cohort import Cohort
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import separate
 from jointsurv.design.scale import ScaleModel
+
+_FACTOR = "`factor {}` of the scales"  # No formula can name such a column.
+
+
+def with_factors(cohort: Cohort, factors: Floats) -> Cohort:
+    """Subjects whose integrals are given these values of the factors that move the scales."""
+    known = {_FACTOR.format(k): values for k, values in enumerate(factors.T)}
+    return replace(cohort, covariates=cohort.covariates | known)
+
+
+def _known_factors(cohort: Cohort) -> Floats | None:
+    names = list(takewhile(cohort.covariates.__contains__, map(_FACTOR.format, count())))
+    return np.column_stack([cohort.covariates[name] for name in names]) if names else None
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,7 @@ class ScaleRows:
         self.has_constant = tuple(bool(term.pieces) for term, _ in terms)
         self.constants = Points.at(cohort, cohort.entry).matrix([term.pieces for term, _ in terms])
         self.n_random_slots = n_random_slots  # They come first among the marker's.
+        self.known_factors = _known_factors(cohort)
         self.parts: list[ScaledPart] = []
         # Each function, summed over each subject's exact measurements.
         self.totals = np.zeros((1 + len(timed), len(cohort)))
@@ -46,9 +62,9 @@ class ScaleRows:
     def add(self, is_square: bool, place: int, rows: Ints | Mask | slice, columns: Floats) -> None:
         """A part of the marker's density, over these of its measurements."""
         subject = self._subject[rows]
-        count = self.totals.shape[1]
+        size = self.totals.shape[1]
         functions = self._values[:, rows]
-        offsets = offsets_of(subject, count)
+        offsets = offsets_of(subject, size)
         self.parts.append(ScaledPart(is_square, place, offsets, columns, functions))
         if is_square:
-            self.totals[:] = [np.diff(offsets), *(group_sums(subject, f, count) for f in functions)]
+            self.totals[:] = [np.diff(offsets), *(group_sums(subject, f, size) for f in functions)]

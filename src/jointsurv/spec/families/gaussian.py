@@ -82,6 +82,10 @@ class ScaledGaussian(Gaussian):
     def start(self, *given: Any) -> Floats:
         return np.empty(0)
 
+    def moments(self, eta: Floats, own: Floats) -> tuple[Floats, Floats]:
+        """Without a sigma, the variance is unknown."""
+        return super().moments(eta, own if len(own) else np.array([np.nan]))
+
     def parts(self, seen: Observations, n_own: int) -> list[Part]:
         """Where sigma is 1."""
         return [
