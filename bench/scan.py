@@ -3,6 +3,7 @@
 python bench/scan.py speed [subjects] [variants]
 python bench/scan.py memory [subjects] [variants]
 python bench/scan.py size [variants]
+python bench/scan.py kinds [variants]
 python bench/scan.py direct [cohorts] [subjects]
 """
 
@@ -146,6 +147,31 @@ def size(count=500_000, n=5000):
             print(f"| {name} | {events} | {frequency} | {' | '.join(shares)} |", flush=True)
 
 
+def kinds(count=100_000, n=600):
+    """Every test of one cohort from each kind of model."""
+    rng = np.random.default_rng(0)
+    common, rare = (genotypes(rng, n, np.full(count, frequency)) for frequency in (0.3, 0.01))
+    heading("Model", "Tests", "Rejected at 0.05", "At 0.001")
+    histories = [f"histories/{name}" for name in ("recurrent", "illness-death", "unseen-illness")]
+    for name in (*histories, "latent-classes", "variability"):
+        model, params, design, *_ = case(name)
+        tables = model.simulate(params, n, covariates=coin_and_normal, seed=0, **design)
+        fit = model.fit(*tables, start=params, threads=1)
+        layout = fit.estimate.layout
+        targets = [{"cause": process.label} for process in layout.processes]
+        targets += [{"marker": scale.name} for scale in layout.scales.values()]
+        targets += [{"marker": "y"}, {"marker": "y", "slope": True}]
+        p_values = np.array(
+            [
+                fit.score_test(variants, ids=tables[1].id.unique(), **target).p_value
+                for target, variants in product(targets, (common, rare))
+            ]
+        )
+        shares = [np.mean(p_values < level, axis=1) for level in (0.05, 0.001)]
+        ranges = [f"{share.min():.2g} to {share.max():.2g}" for share in shares]
+        print(f"| `{name}` | {len(targets)} | {' | '.join(ranges)} |", flush=True)
+
+
 def _age_scale_cohort(n, seed, effects, cohort_effect):
     """People who enter at 60 to 80, with a variant for each of some effects."""
     model, params, design, *_ = case("age-scale")
@@ -176,7 +202,7 @@ def _age_scale_cohort(n, seed, effects, cohort_effect):
     return visits.assign(y=visits.y + cohort_effect * late), subjects, names
 
 
-def direct(cohorts=50, n=30_000):
+def direct(cohorts=150, n=30_000):
     """The marker's standard deviation at 70 is 17, so 5 an allele is 0.3 of it."""
     indirect = {"Level": [{"level": 5}] * 10, "Slope": [{"slope": 0.135}] * 10}
     # It has cohorts of its own, since left out it would confound the marker with the hazard.
@@ -187,9 +213,9 @@ def direct(cohorts=50, n=30_000):
         ("Right", 0, both, ("auto",)),
     ]
     tables = {}
-    for seed, (mean, cohort_effect, kinds, estimators) in product(range(cohorts), scenarios):
-        effects = [effect for kind in kinds.values() for effect in kind]
-        labels = [name for name, kind in kinds.items() for _ in kind]
+    for seed, (mean, cohort_effect, moved, estimators) in product(range(cohorts), scenarios):
+        effects = [effect for kind in moved.values() for effect in kind]
+        labels = [name for name, kind in moved.items() for _ in kind]
         visits, subjects, names = _age_scale_cohort(n, seed, effects, cohort_effect)
         for estimator in estimators:
             fit = case("age-scale").model.fit(visits, subjects, estimator=estimator, threads=1)
@@ -207,5 +233,6 @@ def direct(cohorts=50, n=30_000):
 
 if __name__ == "__main__":
     chosen, *sizes = sys.argv[1:] or ["speed"]
+    runs = {run.__name__: run for run in (speed, memory, size, kinds, direct)}
     with threadpool_limits(1):
-        {"speed": speed, "memory": memory, "size": size, "direct": direct}[chosen](*map(int, sizes))
+        runs[chosen](*map(int, sizes))

@@ -43,9 +43,10 @@ def score_test(
             path of a Parquet file, with the id column; an array, which may be memory-mapped;
             or the path of a .bed, .pgen, .bgen or .raw file of genotypes, which is matched on
             IID and may lack some subjects. A missing value counts as its candidate's mean.
-        cause: The hazard on which they have a direct effect, beyond any through the markers'
-            levels and slopes. Optional if there is only one.
-        marker: In place of `cause`: the marker whose level they are added to.
+        cause: The cause, transition or recurrent event on whose hazard they have a direct effect,
+            beyond any through the markers. Optional if there is only one.
+        marker: In place of `cause`: the marker whose level they are added to, or such as
+            `"log_sigma(y)"` for its variability.
         slope: With `marker`, add each candidate times the time column.
         refit: How many of the candidates with the smallest p-values to fit in full.
         ids: For an array: each row's id.

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from jointsurv.data.cohort import Cohort
-from jointsurv.design.encoding import Column, Columns
+from jointsurv.design.encoding import Column, Columns, MarkerEncoding
 from jointsurv.design.layout import Layout
 from jointsurv.design.marker import MarkerModel
 from jointsurv.design.points import Points
 from jointsurv.design.process import Process
 from jointsurv.design.regressors import Regressor
+from jointsurv.design.scale import ScaleModel
 from jointsurv.errors import ModelError, listing
 from jointsurv.spec import expressions
 from jointsurv.spec.latent import MEMBERSHIP
@@ -24,7 +25,7 @@ _TERMS = {False: CANDIDATE, True: f"{CANDIDATE}'s slope"}
 
 @dataclass(frozen=True)
 class Target:
-    """Where a candidate enters: a log hazard, a marker's level or slope, or a class's log odds."""
+    """Where a candidate enters: a hazard, a trajectory's level or slope, or a class's odds."""
 
     part: str
     is_hazard: bool = False
@@ -34,7 +35,7 @@ class Target:
     @classmethod
     def chosen(cls, layout: Layout, cause: Any, marker: str | None, slope: bool) -> "Target":
         causes = [each.label for each in layout.processes]
-        markers = [each.name for each in layout.markers]
+        markers = list(_trajectories(layout))
         if cause is None and marker is None and len(causes) == 1:
             cause = causes[0]
         if marker is None and not slope and label(cause) in causes:
@@ -50,10 +51,10 @@ class Target:
         term = _TERMS[self.slope]
         return self.part, term if self.of_class is None else f"{term}[{self.of_class}]"
 
-    def model(self, layout: Layout) -> MarkerModel | Process:
+    def model(self, layout: Layout) -> MarkerModel | ScaleModel | Process:
         if self.is_hazard:
             return next(process for process in layout.processes if process.label == self.part)
-        return next(marker for marker in layout.markers if marker.name == self.part)
+        return _trajectories(layout)[self.part]
 
     def allowances(self, layout: Layout, cohort: Cohort) -> list["Target"]:
         """The candidate's other effects that its test allows for: a hazard's is of a direct one."""
@@ -61,12 +62,19 @@ class Target:
             return []
         found = [Target(marker.name) for marker in layout.markers]
         found += [Target(t.part, slope=True) for t in found if _has_slope(cohort, t.part)]
+        found += [Target(scale.name) for scale in layout.scales.values()]
         if layout.membership:
             found += [Target(MEMBERSHIP, of_class=g) for g in range(1, layout.n_classes)]
         if _are_entangled(layout):
             others = [each.label for each in layout.processes if each.label != self.part]
             found += [Target(other, is_hazard=True) for other in others]
         return found
+
+
+def _trajectories(layout: Layout) -> dict[str, MarkerModel | ScaleModel]:
+    """The markers, and the models of their log sigmas, by name."""
+    markers: dict[str, MarkerModel | ScaleModel] = {each.name: each for each in layout.markers}
+    return markers | {scale.name: scale for scale in layout.scales.values()}
 
 
 def _has_slope(cohort: Cohort, marker: str) -> bool:
@@ -90,11 +98,12 @@ def with_terms(layout: Layout, targets: Sequence[Target], *regressors: Regressor
         added = [Column(_TERMS[slope], regressors + (time,) * slope) for slope in slopes]
         return replace(columns, fixed=(*columns.fixed, *added))
 
+    def extended_marker(marker: MarkerModel, own: MarkerEncoding) -> MarkerEncoding:
+        log_sigma = own.log_sigma and extended(own.log_sigma, layout.scales[marker.name].name)
+        return replace(own, columns=extended(own.columns, marker.name), log_sigma=log_sigma)
+
     known = layout.encoding
-    markers = tuple(
-        replace(own, columns=extended(own.columns, marker.name))
-        for marker, own in zip(layout.markers, known.markers, strict=True)
-    )
+    markers = tuple(map(extended_marker, layout.markers, known.markers))
     processes = tuple(
         replace(own, columns=extended(own.columns, own.label)) for own in known.processes
     )

@@ -15,6 +15,7 @@ from jointsurv.threads import budget
 # With less than this share of its information left by the model's terms, a candidate is collinear.
 # A combination of parameters that can take no more than this from any candidate is left out.
 _LEAST_SHARE = 1e-3
+_MOST_LEVERAGE = 0.1
 _BANDS = 5
 _BORROWED_EVENTS = 3
 # The normal tail is kept where it is within about this share of the truth.
@@ -48,6 +49,17 @@ def _orthonormal(columns: Floats, weights: Floats) -> Floats:
     return columns @ axes / np.sqrt(squares)
 
 
+def _bounded(cross: Floats, information: Floats, counts: Floats) -> Floats:
+    """Cross-information that cannot explain much of one subject, or more than all of a candidate.
+
+    Where the likelihood is a mixture, some subjects' observed values are noise that would.
+    """
+    leverage = (cross**2).sum(axis=1) / (information * counts)
+    cross = cross / np.sqrt(np.maximum(leverage / _MOST_LEVERAGE, 1))[:, None]
+    axes, shares = _axes(cross / np.sqrt(information)[:, None], _LEAST_SHARE)
+    return np.asarray(cross @ axes / np.sqrt(np.maximum(shares, 1)))
+
+
 def _exposures(score: Floats, information: Floats, risk: Floats, counts: Floats) -> Floats:
     """The information, scaled within bands of risk to match the squared scores. Its mean is 1.
 
@@ -78,7 +90,7 @@ class Tester:
         others = np.column_stack([found.score, found.cross_information]) * weights[:, None]
         others -= regression @ (covariates.T @ others)
         score, cross = others[:, 0], others[:, 1:]
-        cross = cross @ _axes(cross / np.sqrt(information)[:, None], _LEAST_SHARE)[0]
+        cross = _bounded(cross, information, counts)
         explaining = np.hstack([regression, cross])
 
         sampling = weights / counts

@@ -33,7 +33,8 @@ _STEP = 1e-3
 _TOLERANCE = 1e-6
 # Standard errors from the estimates beyond which the data cannot be those that were fitted.
 _FARTHEST = 0.5
-# Of the mean. A subject's observed information can be nothing, or even negative.
+# Of the mean. A subject's observed information can be nothing. Where their class or the time of an
+# event is in doubt it can be negative, and then its size is what says how much their score varies.
 _LEAST_INFORMATION = 0.01
 
 
@@ -215,7 +216,7 @@ def subject_scores(estimate: Estimate, cohort: Cohort, target: Target) -> Subjec
     risk = _predicted(information[:, 0, 0], np.column_stack([constants, cohort.entry]), weights)
     loadings = _loadings(information, risk, weights) / shifts[0, 0]
     own = np.einsum("id,ide,ie->i", loadings, information, loadings)
-    floored = np.maximum(own, _LEAST_INFORMATION * (weights @ own) / weights.sum())
+    floored = np.maximum(np.abs(own), _LEAST_INFORMATION * (weights @ own) / weights.sum())
     whitening = _whitening(estimate, coefficients)
     return SubjectScores(
         score=np.einsum("id,id->i", loadings, at_risk[:, larger.added] @ shifts.T),
