@@ -175,7 +175,7 @@ def test_bands_from_cumulants_are_those_from_densities(name, monkeypatch):
     *_, visits, subjects, _ = case(name)
     asked = {"landmark": "exit", "after": [-3, 0, 5]}
     quick = fitted(name).predict_markers(visits, subjects, **asked)
-    monkeypatch.setattr("jointsurv.prediction.forecasts._SLIGHT", 0)
+    monkeypatch.setattr("jointsurv.prediction.skewness._SLIGHT", 0)
     exact = fitted(name).predict_markers(visits, subjects, **asked)
     ends = ["lower", "upper", "observed_lower", "observed_upper"]
     assert 0 < (quick[ends] - exact[ends]).abs().max(axis=1).div(exact.link_sd).max() < 1e-3
