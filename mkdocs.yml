@@ -29,6 +29,7 @@ nav:
       - guard.md
       - origin.md
       - models.md
+      - histories.md
       - formulas.md
   - Using it:
       - data.md
