@@ -13,7 +13,7 @@ from jointsurv.data.shards import Shards
 from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import Params, flattened
 from jointsurv.errors import ModelError
-from jointsurv.estimation import class_sizes, constraints, cost, diagnosis, entry_check
+from jointsurv.estimation import class_sizes, constraints, cost, diagnosis, entry_check, pivoting
 from jointsurv.estimation.class_labels import ClassLabels, tells_apart
 from jointsurv.estimation.class_search import ClassSearch
 from jointsurv.estimation.estimate import (
@@ -213,6 +213,7 @@ class _Fitting:
         options = self.options
         unit = self.whole.unit
         quadrature = found.quadrature
+        layout = found.surface.layout
         parameters = found.parameters
         chain = found.surface.jacobian(found.at)
         covariance = inverse = chain @ found.inverse @ chain.T / unit
@@ -227,11 +228,13 @@ class _Fitting:
         failure = found.failure
         classes = None
         if self.layout.spec.classes:
-            classes, fault = class_sizes.described(self.whole.objective, parameters, quadrature)
+            classes, fault = class_sizes.described(
+                found.surface.sample.objective, parameters, quadrature
+            )
             # Held values may empty a class on purpose, and then leave nothing flat.
             failure = failure and (fault or failure)
-        return Estimate(
-            layout=self.layout,
+        concluded = Estimate(
+            layout=layout,
             census=self.census,
             parameters=parameters,
             covariance=covariance,
@@ -244,7 +247,7 @@ class _Fitting:
             n_clusters=spread.n_clusters if spread else 0,
             cluster_df=spread.cluster_df if spread else None,
             failure=failure,
-            boundary=() if failure else diagnosis.boundary(self.layout, parameters, inverse * unit),
+            boundary=() if failure else diagnosis.boundary(layout, parameters, inverse * unit),
             optimisation=Optimisation(
                 self.solver.steps, quadrature.tolerance, quadrature.rule.order, found.shift
             ),
@@ -255,6 +258,7 @@ class _Fitting:
             classes=classes,
             search=self.search,
         )
+        return pivoting.restored(concluded, self.layout)
 
 
 def estimate(

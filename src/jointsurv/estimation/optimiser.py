@@ -5,6 +5,7 @@ time rule changes on the way, and an estimate that runs off to infinity must be 
 has settled.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
@@ -74,6 +75,9 @@ class Function(Protocol):
     def reach(self, at: Floats, step: Floats) -> float:
         """The most that a step changes any linear predictor through one parameter."""
 
+    def bent(self, at: Floats, step: Floats) -> Floats:
+        """The step, changed at second order so as to follow a ridge that the coordinates curve."""
+
     def arrive(self, point: Point) -> Point:
         """Hears of each accepted point, and may evaluate it anew under a better rule."""
 
@@ -83,6 +87,7 @@ class Ending(Enum):
     DIVERGING = "diverging"  # Steps stay long while they gain nothing.
     EXTREME = "extreme"
     STUCK = "stuck"
+    INTERRUPTED = "interrupted"
     UNRESOLVED = "unresolved"  # It is as near as this quadrature can tell.
     OUT_OF_STEPS = "out of steps"
 
@@ -151,29 +156,39 @@ def _has_run_off(function: Function, point: Point, steps: int) -> bool:
 
 
 def maximise(
-    function: Function, point: Point, stop: Stop, most_steps: int, taken: int = 0
+    function: Function,
+    point: Point,
+    stop: Stop,
+    most_steps: int,
+    taken: int = 0,
+    radius: float = 1.0,
+    interrupts: Callable[[Floats], bool] = lambda at: False,
 ) -> Ascent:
-    """`taken` counts the steps that led to the point, which the ascent leaves out."""
-    radius = 1.0
+    """`taken` counts the steps that led to the point, which the ascent leaves out.
+
+    Once steps are being cut short, `interrupts` is asked whether to go on in other coordinates.
+    """
     idle = blurred = steps = 0
     while True:
         distance, reach = point.distance, function.reach(point.at, point.newton)
         is_near = point.least_curvature > -point.floor and distance <= stop.distance
         idle = idle + 1 if distance < 1e-3 and reach > 0.05 else 0
         blurred = blurred + 1 if distance < stop.resolution else 0
+        is_slow = radius < 1 or point.least_curvature < 0
         for ending, ends in (
             (Ending.UNRESOLVED, is_near and point.is_doubtful),
             (Ending.SETTLED, is_near and reach <= stop.reach),
             (Ending.UNRESOLVED, blurred >= 4),
             (Ending.DIVERGING, idle >= 4),
             (Ending.EXTREME, _has_run_off(function, point, taken + steps)),
+            (Ending.INTERRUPTED, is_slow and interrupts(point.at)),
             (Ending.STUCK, radius < 1e-9),
             (Ending.OUT_OF_STEPS, steps >= most_steps),
         ):
             if ends:
                 return Ascent(point, ending, steps)
         step = _bounded_step(point, radius)
-        trial = function.evaluate(point.at + step)
+        trial = function.evaluate(point.at + (function.bent(point.at, step) if is_slow else step))
         steps += 1
         expected = float(point.gradient @ step + step @ point.hessian @ step / 2)
         agreement = _gain(function, point, trial) / max(expected, 1e-300)

@@ -52,6 +52,10 @@ class Parametrisation:
             if not moves[where].all()
         ]
 
+    def frees(self, where: slice) -> bool:
+        """Whether all of those parameters are coordinates as they stand."""
+        return bool(np.isin(range(where.start, where.stop), self.places).all())
+
     def coordinates(self, parameters: Floats) -> Floats:
         x = parameters[self.places]
         for part in self._constrained:

@@ -23,6 +23,7 @@ class Solution:
     loglik: float
     failure: str | None
     is_stuck: bool = False  # Whether quadrature error may be the cause of the failure.
+    is_interrupted: bool = False  # Whether to go on with the covariance in another order.
     # From the last pass, under finer quadrature.
     shift: float | None = None  # The most that it moved any estimate, in standard errors.
     sums: Sums | None = None

@@ -19,6 +19,8 @@ from jointsurv.likelihood.quadrature import START_TOLERANCE
 _MOST_STEPS = 30
 # Keeps a coefficient that the subsample cannot determine near its start.
 _RIDGE = 0.25
+# Keeps a covariance that it cannot determine about a standard error from being singular.
+_BARRIER = 1.0
 
 
 def _subsample(cohort: Cohort, size: int) -> Cohort:
@@ -55,6 +57,12 @@ class RoughFit:
     advance: Callable[[str], None]
     ridge: float = _RIDGE
 
+    @property
+    def has_large_covariance(self) -> bool:
+        """Whether it is free, and of enough effects for a singular one to slow the search."""
+        layout = self.sample.objective.layout
+        return layout.n_factors > 2 and self.parametrisation.frees(layout.random)
+
     def _surface(self, parameters: Floats, moving: Mask | None = None) -> Surface:
         choose = partial(
             self.sample.objective.probe.choose, tolerance=START_TOLERANCE, max_nodes=self.max_nodes
@@ -67,6 +75,7 @@ class RoughFit:
             choose,
             moving=moving,
             ridge=self.ridge,
+            barrier=_BARRIER if self.has_large_covariance else 0,
             report=lambda *_: self.advance("finding a start"),
         )
 

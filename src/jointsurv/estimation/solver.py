@@ -1,20 +1,23 @@
 """The maximum, or the guarded root, on the whole cohort: from coarse quadrature to fine."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from jointsurv.arrays import Floats
+from jointsurv.arrays import Floats, Ints
+from jointsurv.design.layout import Layout
 from jointsurv.errors import DataError
-from jointsurv.estimation import diagnosis
+from jointsurv.estimation import diagnosis, pivoting
 from jointsurv.estimation.control import Control
 from jointsurv.estimation.guard import find_root
 from jointsurv.estimation.optimiser import Ending, Stop, approach, maximise
 from jointsurv.estimation.refinement import Solution, checked
 from jointsurv.estimation.rough_fit import RoughFit
+from jointsurv.estimation.start import find_start
 from jointsurv.estimation.surface import Surface, WeightedCohort
+from jointsurv.likelihood.objective import Objective
 from jointsurv.likelihood.quadrature import (
     COARSEST_FIT,
     HIGH_RANK,
@@ -30,6 +33,7 @@ LARGEST_SHIFT = 0.02
 _NOISY = 2.5
 _MOST_REFINEMENTS = 4
 _MOST_GUARD_STEPS = 40
+_MOST_PIVOTINGS = 8
 _LARGE_COHORT = 5000
 _CONTROL_SHARE = 1 / 8  # A larger subsample would cost more than it saves.
 
@@ -47,6 +51,8 @@ def _constant(quadrature: Quadrature, parameters: Floats) -> Quadrature:
 
 @dataclass
 class Solver:
+    """It takes and reports parameters in the given layout. A solution may be in a pivoted one."""
+
     whole: WeightedCohort
     rough_fit: RoughFit
     held: list[int]
@@ -57,13 +63,53 @@ class Solver:
     report: Callable[[bool, Floats, float], None]  # Hears if guarded, the parameters and the value.
     steps: int = 0
     ran_away: bool = False
+    _pivotings: int = 0
+    _usual: Layout = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._usual = self._layout
 
     def maximum(self, parameters: Floats) -> Solution:
-        return self._solved(self._climb, parameters)
+        found = self._solved(self._climb, pivoting.restated(parameters, self._usual, self._layout))
+        while found.is_interrupted:
+            found = self._solved(self._climb, self._pivot(found.parameters))
+        return found
 
     def root(self, parameters: Floats) -> Solution:
         last_step = self.steps + min(self.max_steps, _MOST_GUARD_STEPS)
+        parameters = pivoting.restated(parameters, self._usual, self._layout)
         return self._solved(partial(self._guard, last_step), parameters)
+
+    @property
+    def _layout(self) -> Layout:
+        return self.whole.objective.layout
+
+    def _better_order(self, parameters: Floats) -> Ints | None:
+        if not self.rough_fit.has_large_covariance or self._pivotings == _MOST_PIVOTINGS:
+            return None
+        return pivoting.better_order(self._layout, self.rough_fit.start, parameters)
+
+    def _pivot(self, parameters: Floats) -> Floats:
+        """Changes to the better order, and returns the parameters in it."""
+        order = self._better_order(parameters)
+        assert order is not None
+        layout = pivoting.pivoted(self._usual, order)
+        parameters = pivoting.restated(parameters, self._layout, layout)
+
+        def laid_out(sample: WeightedCohort) -> WeightedCohort:
+            old = sample.objective
+            return replace(sample, objective=Objective(layout, old.cohorts, old.backend))
+
+        whole = laid_out(self.whole)
+        subsample = self.rough_fit.sample
+        self.rough_fit = replace(
+            self.rough_fit,
+            sample=whole if subsample is self.whole else laid_out(subsample),
+            start=find_start(layout, whole.objective.cohorts, self.held),
+        )
+        self.whole = whole
+        self._pivotings += 1
+        return parameters
 
     @property
     def _is_high_rank(self) -> bool:
@@ -96,11 +142,13 @@ class Solver:
 
     def _solved(self, solve: Callable[[Floats, _Stage], Solution], parameters: Floats) -> Solution:
         """Solve, and refine the quadrature until it no longer matters."""
-        layout = self.whole.objective.layout
+        layout = self._layout
         check = partial(checked, held=self.held, scored=self.scored, split=self.split)
         stage = self._stage(min(self.tolerance, COARSEST_FIT))
         for coarse in self._coarse_stages(stage):
             found = solve(parameters, coarse)
+            if found.is_interrupted:
+                return found
             if coarse.control and found.failure is None:
                 found = replace(found, quadrature=coarse.control.fine)
                 found = check(found, found.quadrature, control=coarse.control)
@@ -130,6 +178,9 @@ class Solver:
         return found
 
     def _surface(self, parameters: Floats, stage: _Stage, guarded: bool) -> Surface:
+        def report(parameters: Floats, value: float) -> None:
+            self.report(guarded, pivoting.restated(parameters, self._layout, self._usual), value)
+
         return Surface(
             self.whole,
             self.rough_fit.parametrisation,
@@ -138,7 +189,7 @@ class Solver:
             stage.choose,
             guarded=guarded,
             control=stage.control,
-            report=partial(self.report, guarded),
+            report=report,
         )
 
     def _climb(self, parameters: Floats, stage: _Stage) -> Solution:
@@ -161,11 +212,21 @@ class Solver:
                 "data, and in any given as start= or fixed=."
             )
         left = self.max_steps - self.steps
-        ascent = maximise(surface, surface.arrive(first), stage.stop, left, self.steps)
+        ascent = maximise(
+            surface,
+            surface.arrive(first),
+            stage.stop,
+            left,
+            self.steps,
+            # After earlier steps it is within a few standard errors.
+            radius=min(1, 5 / np.sqrt(self.whole.size)) if self.steps else 1,
+            interrupts=lambda at: self._better_order(surface.parameters(at)) is not None,
+        )
         self.steps += ascent.steps
         self.ran_away = ascent.ending is Ending.EXTREME
         point = ascent.point
-        is_near = ascent.ending in (Ending.SETTLED, Ending.UNRESOLVED)
+        is_short = surface.reach(point.at, point.newton) < 0.1
+        is_near = ascent.ending in (Ending.SETTLED, Ending.UNRESOLVED) and is_short
         failure = diagnosis.failure(surface.layout, surface, ascent)
         takes_step = is_near and surface.allows(point.at + point.newton)
         return Solution(
@@ -176,6 +237,7 @@ class Solver:
             point.value * self.whole.unit,
             failure,
             is_stuck=ascent.ending in (Ending.STUCK, Ending.UNRESOLVED),
+            is_interrupted=ascent.ending is Ending.INTERRUPTED,
         )
 
     def _guard(self, last_step: int, parameters: Floats, stage: _Stage) -> Solution:

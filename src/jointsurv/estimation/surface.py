@@ -15,12 +15,14 @@ from jointsurv.likelihood.backend import Derivative
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.objective import Objective, Sums
 from jointsurv.likelihood.quadrature import Quadrature
+from jointsurv.spec.distributions import Normal
 
 # The time rule is chosen anew after the parameters have moved this far.
 _STALE = 0.5
 # A corrected Hessian errs by under a tenth of its correction. This is the most that the correction
 # may change any standard error.
 _MOST_DISTORTION = 0.05
+_BEND_DAMPING = 0.3  # Keeps a bend shorter than its step.
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,9 @@ class Surface:
     """The coordinates in `moving`, as a displacement from `parameters`.
 
     `choose` gives the accuracy for some parameters. `ridge` pulls toward the start, as strongly as
-    that many subjects would. If `guarded`, a point's gradient and Hessian are the guarded
-    equations and their Jacobian. A `control` corrects every sum.
+    that many subjects would, and `barrier` likewise keeps the covariance from being singular. If
+    `guarded`, a point's gradient and Hessian are the guarded equations and their Jacobian.
+    A `control` corrects every sum.
     """
 
     def __init__(
@@ -50,6 +53,7 @@ class Surface:
         *,
         moving: Mask | None = None,
         ridge: float = 0.0,
+        barrier: float = 0.0,
         guarded: bool = False,
         control: Control | None = None,
         report: Callable[[Floats, float], None] = lambda parameters, value: None,
@@ -60,9 +64,11 @@ class Surface:
         self._start = start
         self._choose = choose
         self._ridge = ridge
+        self._barrier = barrier
         self._report = report
         self.layout = sample.objective.layout
         self.guarded = guarded
+        self._is_random_free = parametrisation.frees(self.layout.random)
         self._origin = parametrisation.coordinates(parameters)
         moving = np.ones(len(self._origin), dtype=bool) if moving is None else moving
         chain = parametrisation.jacobian(self._origin)[:, moving]
@@ -110,6 +116,18 @@ class Surface:
         correction = self.control.correction(parameters, quadrature, wanted)
         return Sums.total([sums, correction]), correction
 
+    def _with_barrier(self, sums: Sums, parameters: Floats) -> Sums:
+        """Plus a multiple of the log determinant of the covariance's Cholesky factor."""
+        places = self.layout.random.start + np.arange(self.layout.n_factors)
+        diagonal = parameters[places]
+        gradient = sums.gradient.copy()
+        hessian = sums.hessian.copy()
+        gradient[places] += self._barrier / diagonal
+        if hessian.size:
+            hessian[places, places] -= self._barrier / diagonal**2
+        value = sums.value + self._barrier * float(np.log(np.abs(diagonal)).sum())
+        return replace(sums, value=value, gradient=gradient, hessian=hessian)
+
     def equations(self, sums: Sums) -> tuple[Floats, Floats]:
         """What is to be zero, and any Jacobian of it, by the parameters."""
         if not self.guarded:
@@ -124,6 +142,8 @@ class Surface:
             return undefined
         wanted: list[Derivative] = ["hessian" if hessian is None else "gradient"]
         sums, correction = self.sums(self.parameters(at), wanted, self.guarded)
+        if self._barrier:
+            sums = self._with_barrier(sums, self.parameters(at))
         if sums.value == -np.inf:
             return undefined
         value = sums.value / unit - self._ridge * float(at @ at) / 2
@@ -143,6 +163,31 @@ class Surface:
         ratios = np.linalg.eigvals(np.linalg.pinv(hessian) @ change)
         is_doubtful = np.abs(ratios).max(initial=0) / 2 > _MOST_DISTORTION
         return Point(at, value, gradient, hessian, is_doubtful=bool(is_doubtful))
+
+    def bent(self, at: Floats, step: Floats) -> Floats:
+        """So that the covariance moves in a straight line, as far as a small change can make it.
+
+        The likelihood is nearly quadratic in the covariance, so its ridges are straight there, and
+        curved in the Cholesky factor.
+        """
+        layout = self.layout
+        block = layout.distribution
+        if not isinstance(block, Normal) or block.size < 2 or not self._is_random_free:
+            return step
+        whitening = np.linalg.inv(self._start.random_root)
+        changes = whitening @ block.triangle(self.jacobian(at)[layout.random].T)
+        root = whitening @ block.triangle(self.parameters(at)[layout.random])
+        move = np.tensordot(step, changes, 1)
+        target = root @ root.T + root @ move.T + move @ root.T
+        damping = _BEND_DAMPING * np.sum(move**2) + 1e-12
+        bend = np.zeros_like(step)
+        for _ in range(3):
+            moved = root + np.tensordot(step + bend, changes, 1)
+            halves = changes @ moved.T
+            slopes = (halves + halves.transpose(0, 2, 1)).reshape(len(step), -1)
+            pull = slopes @ (target - moved @ moved.T).ravel() - damping * bend
+            bend += np.linalg.solve(slopes @ slopes.T + damping * np.eye(len(step)), pull)
+        return step + bend
 
     def extreme(self, at: Floats) -> str | None:
         return extreme(self.layout, self._start.limits, self.parameters(at))
