@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <string>
@@ -21,6 +22,7 @@ using ChannelTuple = std::tuple<std::string, int, std::vector<int>, bool, bool>;
 using TableTuple = std::tuple<Indices, Doubles, Doubles>;
 using RulesTuple = std::tuple<Indices, Indices, Doubles, Doubles>;
 using SpheresTuple = std::tuple<Doubles, Doubles, Indices, Indices, Index>;
+using FlowTuple = std::tuple<int, Indices, Doubles, int, Doubles>;
 
 constexpr Index kAnySize = -1;
 
@@ -101,14 +103,30 @@ SphereRule make_spheres(const std::optional<SpheresTuple>& arrays, int rank) {
   return rule;
 }
 
+Flow make_flow(const FlowTuple& parts, const Structure& structure, Index n_subjects) {
+  const auto& [n_states, moves, start, table, arrival_weights] = parts;
+  const auto& channels = structure.channels;
+  const Index n_moves =
+      std::count_if(channels.begin(), channels.end(), [](const Channel& c) { return c.future; });
+  Flow flow{};
+  flow.n_states = n_states;
+  flow.moves = checked(moves, "a flow's moves", {n_moves, 3});
+  flow.start = checked(start, "a flow's start", {n_subjects, kAnySize});
+  flow.size = static_cast<int>(std::min<Index>(start.shape(1), kMaxIndex));
+  flow.table = table;
+  flow.arrival_weights = checked(arrival_weights, "a flow's arrival weights", {kAnySize});
+  flow.n_arrivals = static_cast<int>(std::min<Index>(arrival_weights.shape(0), kMaxIndex));
+  return flow;
+}
+
 py::dict integrate(const Structure& structure, const Doubles& parameters, const Doubles& constants,
                    const std::optional<Doubles>& linear, const std::optional<Doubles>& roots,
                    const std::vector<TableTuple>& tables, const std::optional<Doubles>& weights,
                    const RulesTuple& rules, const std::optional<SpheresTuple>& spheres,
-                   const std::optional<Doubles>& panel_integrals, double tolerance,
-                   double max_nodes, bool gradient, bool hessian, bool scores, bool factors,
-                   bool row_means, const std::string& instruction_set, int threads,
-                   const py::function& poll) {
+                   const std::optional<Doubles>& panel_integrals,
+                   const std::optional<FlowTuple>& flows, double tolerance, double max_nodes,
+                   bool gradient, bool hessian, bool scores, bool factors, bool row_means,
+                   const std::string& instruction_set, int threads, const py::function& poll) {
   const Index p = structure.n_parameters, q = structure.n_factors;
   Subjects subjects{};
   subjects.constants = checked(constants, "constants", {kAnySize, kAnySize});
@@ -130,7 +148,9 @@ py::dict integrate(const Structure& structure, const Doubles& parameters, const 
   Outputs outputs{};
   outputs.gradient = gradient || hessian || scores;
   outputs.hessian = hessian;
-  const Task task{structure, subjects, settings, outputs, checked(parameters, "parameters", {p})};
+  const Flow flow = flows ? make_flow(*flows, structure, n) : Flow{};
+  const double* values = checked(parameters, "parameters", {p});
+  const Task task{structure, subjects, settings, outputs, values, flows ? &flow : nullptr};
   validate(task);
 
   py::dict result;
@@ -162,7 +182,8 @@ py::dict integrate(const Structure& structure, const Doubles& parameters, const 
     means.append(array);
   }
   if (row_means) result["row_means"] = means;
-  outputs.panel_risks = output(n_future > 0, "panel_risks", {n_panels, n_future});
+  outputs.panel_risks =
+      output(n_future > 0, "panel_risks", {n_panels, flows ? flow.size : n_future});
 
   {
     const py::gil_scoped_release released;
@@ -192,6 +213,6 @@ PYBIND11_MODULE(_kernel, module) {
   module.def("instruction_sets", &instruction_sets);
   module.def("integrate", &integrate, "structure"_a, "parameters"_a, "constants"_a, "linear"_a,
              "roots"_a, "tables"_a, "weights"_a, "rules"_a, "spheres"_a, "panel_integrals"_a,
-             "tolerance"_a, "max_nodes"_a, "gradient"_a, "hessian"_a, "scores"_a, "factors"_a,
-             "row_means"_a, "instruction_set"_a, "threads"_a, "poll"_a);
+             "flow"_a, "tolerance"_a, "max_nodes"_a, "gradient"_a, "hessian"_a, "scores"_a,
+             "factors"_a, "row_means"_a, "instruction_set"_a, "threads"_a, "poll"_a);
 }

@@ -4,6 +4,7 @@
 #include "forecast.h"
 #include "grid.h"
 #include "hessian.h"
+#include "occupancy.h"
 #include "spheres.h"
 #include "worker.h"
 
@@ -28,7 +29,8 @@ class Kernel final : public Worker {
       spheres_.emplace(task.settings.spheres, task.structure.rank, outputs_.hessian);
     }
     if (sums_rows_) sums_.push_back(&moments_.rows);
-    if (outputs_.panel_risks) forecast_.emplace(task);
+    if (task.flow) occupancy_.emplace(task);
+    if (outputs_.panel_risks && !task.flow) forecast_.emplace(task);
     if (outputs_.hessian) {
       features_.emplace(task.structure, moments_.mass);
       hessian_.emplace(task.structure, *features_);
@@ -47,6 +49,7 @@ class Kernel final : public Worker {
     sweep();
     store_integrals();
     if (forecast_) forecast_->store(batch_, moments_.inverse_mass);
+    if (occupancy_) occupancy_->store(batch_, moments_.inverse_mass);
     if (outputs_.gradient || outputs_.factor_mean) moments_.find_factors(gaussian_, mode_);
     if (outputs_.factor_mean) store_factors();
     if (!outputs_.row_means.empty()) store_row_means();
@@ -118,6 +121,7 @@ class Kernel final : public Worker {
     moments_.start(batch_);
     if (features_) features_->start(batch_);
     if (forecast_) forecast_->start(batch_);
+    if (occupancy_) occupancy_->start(batch_);
     if (on_spheres_) {
       mode_.recentre(batch_, gaussian_);
       spheres_->sweep(batch_, mode_, line_, sums_, [&] { add_line(*spheres_); });
@@ -132,6 +136,7 @@ class Kernel final : public Worker {
     if (sums_rows_) moments_.add_rows(batch_, line_, rule);
     if (features_) features_->add(batch_, line_, rule);
     if (forecast_) forecast_->add(batch_, line_);
+    if (occupancy_) occupancy_->add(batch_, line_);
   }
 
   void store_integrals() {
@@ -207,6 +212,7 @@ class Kernel final : public Worker {
   std::optional<Features> features_;
   std::optional<Hessian> hessian_;
   std::optional<Forecast> forecast_;
+  std::optional<Occupancy> occupancy_;
   Matrix gradient_, covariance_;
   std::vector<Sums*> sums_;  // All that the rule adds to.
 };

@@ -10,7 +10,7 @@ namespace jointsurv {
 namespace {
 
 constexpr Index kMaxRowsEach = 1000000;
-constexpr int kMaxFactors = 200;
+constexpr int kMaxFactors = 200, kMaxFlowSize = 1000;
 
 void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
@@ -39,6 +39,36 @@ int structural_rank(const std::vector<std::vector<int>>& effects_of, int n_effec
     rank += augment(static_cast<int>(slot), effects_of, owner, seen);
   }
   return rank;
+}
+
+// The future channels must have been checked.
+void validate_flow(const Task& task, int future_table) {
+  const Flow& flow = *task.flow;
+  const std::vector<Table>& tables = task.subjects.tables;
+  require(future_table >= 0 && task.settings.panel_size == 1,
+          "a flow needs future channels, in panels of one row");
+  require(in_range(flow.size, 1, kMaxFlowSize) && in_range(flow.n_states, 1, flow.size + 1),
+          "a flow's number of states is out of range");
+  require(in_range(flow.table, 0, static_cast<Index>(tables.size())), "a flow's table is missing");
+  const Table& table = tables[flow.table];
+  std::vector<int> resets(flow.size, -1);
+  const Index* move = flow.moves;
+  for (const Channel& channel : task.structure.channels) {
+    if (!channel.future) continue;
+    require(in_range(move[0], 0, flow.size) && in_range(move[1], 0, flow.size) &&
+                in_range(move[2], kOne, table.n_columns),
+            "a move is out of range");
+    require(std::exchange(resets[move[0]], move[2] >= 0) != (move[2] < 0),
+            "all of a state's moves must have columns, or none");
+    move += 3;
+  }
+  const Index* offsets = tables[future_table].offsets;
+  for (Index i = 0; i < task.subjects.count && table.n_columns > 0; ++i) {
+    const Index cells = offsets[i + 1] - offsets[i];
+    require(table.offsets[i + 1] - table.offsets[i] ==
+                cells * (cells + 1) / 2 + cells * flow.n_arrivals,
+            "a flow's table has the wrong number of rows");
+  }
 }
 
 }  // namespace
@@ -144,8 +174,9 @@ void validate(const Task& task) {
       require(in_range(column, kOne, table.n_columns), "a channel's column is missing");
     }
     if (!channel.future) continue;
-    require(future_table < 0 || future_table == channel.table,
-            "future channels must share one table");
+    require(future_table < 0 || std::equal(table.offsets, table.offsets + subjects.count + 1,
+                                           subjects.tables[future_table].offsets),
+            "future channels must share one table's offsets");
     future_table = channel.table;
     require(settings.panel_size > 0, "future channels need panel_integrals");
     require(!task.outputs.gradient && !task.outputs.hessian,
@@ -154,6 +185,7 @@ void validate(const Task& task) {
       require(table.offsets[i] % settings.panel_size == 0, "future rows must fill whole panels");
     }
   }
+  if (task.flow) validate_flow(task, future_table);
   const SphereRule& spheres = settings.spheres;
   if (spheres.count > 0 || structure.rank > kMaxGridRank) {
     require(spheres.count > 0 && structure.rank >= kMinSphereRank,

@@ -109,6 +109,21 @@ struct Settings {
   int panel_size;
 };
 
+// With a flow, the future channels are moves between states, and their rows are cells of time.
+// States from n_states on each count one recurrent event, as a move from that state to itself.
+struct Flow {
+  int size, n_states;
+  // By future channel: its source, its target, and its column of `table`, or kOne if no move from
+  // that source depends on the time spent there.
+  const Index* moves;
+  const double* start;  // Subjects by size: each state's chance at first.
+  // Factors on the moves' cumulative hazards. Cell i has a row for those in the source at first,
+  // one for those who entered it in each earlier cell, and one for each time of arrival in cell i.
+  int table;
+  const double* arrival_weights;
+  int n_arrivals;
+};
+
 // Null pointers are not computed. Arrays are by subject, unless they are per row or panel.
 struct Outputs {
   double* log_integral;
@@ -118,7 +133,7 @@ struct Outputs {
   double* factor_mean;
   double* factor_covariance;
   std::vector<double*> row_means;  // By channel: the expectation of weight * f'(eta).
-  double* panel_risks;             // Panels by future channels.
+  double* panel_risks;             // Panels by future channels, or by a flow's states.
   bool gradient, hessian;
 };
 
@@ -128,6 +143,7 @@ struct Task {
   const Settings& settings;
   const Outputs& outputs;
   const double* parameters;
+  const Flow* flow;  // Or null.
 };
 
 // Throws std::invalid_argument unless every read that the task implies is in bounds.

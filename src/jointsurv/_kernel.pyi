@@ -37,6 +37,7 @@ def integrate(
     rules: tuple[Ints, Ints, Floats, Floats],
     spheres: tuple[Floats, Floats, Ints, Ints, int] | None,
     panel_integrals: Floats | None,
+    flow: tuple[int, Ints, Floats, int, Floats] | None,
     tolerance: float,
     max_nodes: float,
     gradient: bool,

@@ -77,6 +77,24 @@ class Table(NamedTuple):
     columns: Floats  # Columns by rows.
 
 
+class Flow(NamedTuple):
+    """Makes the future channels moves between states, and their rows cells of time.
+
+    States from `n_states` on each count one recurrent event, as a move from that state to itself.
+    `panel_risks` then has each cell's change in each state's chance, or its expected count.
+    """
+
+    n_states: int
+    # By future channel: its source, its target, and its column of the table, or ONE if no move from
+    # that source depends on the time spent there.
+    moves: Ints
+    start: Floats  # Subjects by states.
+    # Factors on the moves' cumulative hazards. Cell i has a row for those in the source at first,
+    # one for those who entered it in each earlier cell, and one for each time of arrival in cell i.
+    table: int
+    arrival_weights: Floats
+
+
 class Structure(NamedTuple):
     """What all subjects share.
 
@@ -109,6 +127,7 @@ class Problem:
     # Future rows come in panels. Row j turns a panel's weighted hazards into their integral up to
     # its node j.
     panel_integrals: Floats | None = None
+    flow: Flow | None = None
 
 
 @dataclass(frozen=True)
@@ -227,6 +246,7 @@ def integrate(
         _LADDER if order is None else _hermite_rules((order,)),
         spheres,
         problem.panel_integrals,
+        problem.flow,
         tolerance,
         max_nodes,
         gradient="gradient" in outputs,

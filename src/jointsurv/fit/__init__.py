@@ -14,7 +14,16 @@ from jointsurv.data.shards import split
 from jointsurv.diagnostics import flags as flagging
 from jointsurv.estimation import inference
 from jointsurv.estimation.estimate import Estimate, Flag, Optimisation
-from jointsurv.fit import classes, diagnostics, effects, estimates, predictions, scans, validation
+from jointsurv.fit import (
+    classes,
+    diagnostics,
+    effects,
+    estimates,
+    futures,
+    predictions,
+    scans,
+    validation,
+)
 from jointsurv.io.files import PathLike
 from jointsurv.report import summary
 from jointsurv.threads import using_threads
@@ -41,6 +50,8 @@ class Fit:
 
     predict_risk = predictions.predict_risk
     predict_survival = predictions.predict_survival
+    predict_states = futures.predict_states
+    predict_recurrences = futures.predict_recurrences
     predict_markers = predictions.predict_markers
     random_effects = predictions.random_effects
     mass_point_weights = predictions.mass_point_weights
@@ -51,6 +62,8 @@ class Fit:
     search = property(classes.search)
 
     cumulative_incidence = effects.cumulative_incidence
+    state_occupancy = futures.state_occupancy
+    mean_recurrences = futures.mean_recurrences
     mean_trajectory = effects.mean_trajectory
     contrast = effects.contrast
     hazard_ratios = effects.hazard_ratios

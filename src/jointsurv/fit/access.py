@@ -57,12 +57,16 @@ def cohort_of(fit: Fit, visits: Any, subjects: Any, events: Any) -> Cohort:
         sources = as_fitted(fit.model, fit.reading, events)
         cohort = assemble(fit.model, visits, subjects, fit.reading, sources)
     require_subjects(len(cohort))
+    require_fitted_causes(fit, cohort)
+    return cohort
+
+
+def require_fitted_causes(fit: Fit, cohort: Cohort) -> None:
     if unknown := [c for c in cohort.causes if c not in fit.causes and cohort.had(c).any()]:
         raise DataError(
             f"The data have causes that the fit lacks ({listing(unknown)}). Its causes are "
             f"{listing(fit.causes)}."
         )
-    return cohort
 
 
 def any_cohort(fit: Fit, visits: Any, subjects: Any, events: Any) -> Cohort | None:

@@ -139,7 +139,9 @@ def settings_between(fit: Fit, between: Any, at: Setting | None) -> tuple[Settin
 
 def contrast(
     fit: Fit,
-    what: Literal["incidence", "time_lost", "marker", "log_hazard"],
+    what: Literal[
+        "incidence", "time_lost", "marker", "log_hazard", "state", "time_in_state", "recurrences"
+    ],
     times: ArrayLike,
     *,
     between: Mapping[str, Sequence[Any]],
@@ -155,18 +157,20 @@ def contrast(
 
     Args:
         what: `"incidence"`; `"time_lost"` to each cause, which is the area under its incidence;
-            each `"marker"`'s mean; or the `"log_hazard"` of the same subject.
+            each `"marker"`'s mean; the `"log_hazard"` of the same subject, for every process; the
+            share in each `"state"`; the `"time_in_state"`; or the mean `"recurrences"`. In a
+            multistate model the first two are of the first transition.
         times: On the model's clock.
         between: The first and the second value of one or more covariates: `{"trt": [0, 1]}`.
         at: Values of other covariates to give everyone. The rest are averaged over.
         level: The intervals' coverage.
-        start: When incidence and time lost count from. By default, the origin.
+        start: When everyone is event-free, and counting begins. By default, the origin.
         visits: As for `cumulative_incidence`.
         subjects: As for `cumulative_incidence`.
 
     Returns:
-        A row for each `time` and `part`, which is a cause or a marker, with the second less the
-        first as the `estimate`, and its `std_error`, `lower`, `upper` and `p_value`.
+        A row for each `time` and `part`, which is a process, state or marker, with the second less
+        the first as the `estimate`, and its `std_error`, `lower`, `upper` and `p_value`.
     """
     first, second = settings_between(fit, between, at)
     with using_threads(fit.threads):

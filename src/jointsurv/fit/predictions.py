@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.known import require_unmoved
 from jointsurv.data.moving import refuse_held_flat
 from jointsurv.errors import ModelError
+from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit.access import cohort_of, require_count, usable
 from jointsurv.prediction import forecasts, histories, landmarks, posterior, risk
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
     from jointsurv.fit import Fit
 
 
-def _tidy(
+def tidy(
     known: Cohort,
     grid: Floats,
     name: str,
@@ -43,10 +45,21 @@ def _tidy(
     return pd.DataFrame(keys | found, copy=False)
 
 
+def for_intervals(
+    estimate: Estimate, level: float | None, draws: int, seed: int | None
+) -> tuple[Floats | None, Floats | None]:
+    """Parameter vectors, and the quantiles to keep of what they give."""
+    if level is None:
+        return None, None
+    critical_value(level)
+    require_count(draws, 2, "draws")
+    require_count(seed or 0, 0, "seed")
+    return parameter_draws(estimate, draws, seed, level), np.array([1 - level, 1 + level]) / 2
+
+
 def _risks(
     fit: Fit,
-    visits: Any,
-    subjects: Any,
+    data: tuple[Any, Any, Any],
     landmark: Landmark,
     times: ArrayLike | None,
     after: ArrayLike | None,
@@ -55,15 +68,10 @@ def _risks(
     seed: int | None,
 ) -> tuple[Cohort, Floats, Floats]:
     estimate = usable(fit, "predictions")
-    sampled = quantiles = None
-    if level is not None:
-        critical_value(level)
-        require_count(draws, 2, "draws")
-        require_count(seed or 0, 0, "seed")
-        sampled = parameter_draws(estimate, draws, seed, level)
-        quantiles = np.array([1 - level, 1 + level]) / 2
+    sampled, quantiles = for_intervals(estimate, level, draws, seed)
     with using_threads(fit.threads):
-        known = histories.history(fit.model, visits, subjects, landmark)
+        supposed = histories.supposed_history(fit.model, fit.reading, *data, landmark)
+        known = require_unmoved(fit.model, supposed)
         grid = landmarks.time_grid(known, times, after)
         horizons = landmarks.horizons(known, grid)
         return known, grid, risk.risks(estimate, known, horizons, sampled, quantiles)
@@ -74,6 +82,7 @@ def predict_risk(
     visits: Any,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark,
     times: ArrayLike | None = None,
     after: ArrayLike | None = None,
@@ -84,12 +93,15 @@ def predict_risk(
     """The chance of each cause by each time, for someone event-free at the landmark.
 
     Only rows up to the landmark are read, and subjects need no exit or status. A covariate that
-    changes keeps its value at the landmark. Returns `id`, `time`,
-    `cause` and `risk`, and with `level`, `lower` and `upper`.
+    changes keeps its value at the landmark. Past recurrences inform the risk. In a multistate
+    model the causes are the ways out of the first state, and anyone who has left it is refused:
+    see `predict_states`. Returns `id`, `time`, `cause` and `risk`, and with `level`, `lower` and
+    `upper`.
 
     Args:
         visits: As for `JointModel.fit`. None if there are none.
         subjects: Whom to predict for. Other people's visits are passed over, unless all are.
+        events: As for `JointModel.fit`. Other people's are passed over.
         landmark: A number, a Series or dict by id, a column of `subjects`, or an expression in
             those, such as `"entry + 2"`.
         times: When to predict for, on the clock of entry and exit.
@@ -98,8 +110,9 @@ def predict_risk(
         draws: How many parameter vectors those intervals are made from.
         seed: The seed of those draws.
     """
-    known, grid, found = _risks(fit, visits, subjects, landmark, times, after, level, draws, seed)
-    return _tidy(known, grid, "cause", fit.causes, found[:, :, :-1], ["risk", "lower", "upper"])
+    data = (visits, subjects, events)
+    known, grid, found = _risks(fit, data, landmark, times, after, level, draws, seed)
+    return tidy(known, grid, "cause", fit.causes, found[:, :, :-1], ["risk", "lower", "upper"])
 
 
 def predict_survival(
@@ -107,6 +120,7 @@ def predict_survival(
     visits: Any,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark,
     times: ArrayLike | None = None,
     after: ArrayLike | None = None,
@@ -119,8 +133,9 @@ def predict_survival(
     Arguments are those of `predict_risk`. Returns `id`, `time` and `survival`, and with
     `level`, `lower` and `upper`.
     """
-    known, grid, found = _risks(fit, visits, subjects, landmark, times, after, level, draws, seed)
-    return _tidy(known, grid, "cause", [""], found[:, :, -1:], ["survival", "lower", "upper"]).drop(
+    data = (visits, subjects, events)
+    known, grid, found = _risks(fit, data, landmark, times, after, level, draws, seed)
+    return tidy(known, grid, "cause", [""], found[:, :, -1:], ["survival", "lower", "upper"]).drop(
         columns="cause"
     )
 
@@ -130,6 +145,7 @@ def predict_markers(
     visits: Any,
     subjects: Any = None,
     *,
+    events: Any = None,
     landmark: Landmark,
     times: ArrayLike | None = None,
     after: ArrayLike | None = None,
@@ -148,11 +164,14 @@ def predict_markers(
         raise ModelError("This model has no markers.")
     refuse_held_flat(estimate.census.moving, fit.model.marker_covariates, fit.model.time)
     with using_threads(fit.threads):
-        known = histories.history(fit.model, visits, subjects, landmark)
-        grid = landmarks.time_grid(known, times, after)
+        supposed = histories.supposed_history(
+            fit.model, fit.reading, visits, subjects, events, landmark
+        )
+        grid = landmarks.time_grid(supposed.event_free, times, after)
+        known = supposed.cohort
         found = forecasts.forecasts(estimate, known, grid - known.shift[:, None], level)
     names = [marker.name for marker in estimate.layout.markers]
-    return _tidy(known, grid, "marker", names, np.swapaxes(found, 1, 2), forecasts.COLUMNS)
+    return tidy(known, grid, "marker", names, np.swapaxes(found, 1, 2), forecasts.COLUMNS)
 
 
 def subjects_posterior(
@@ -164,10 +183,9 @@ def subjects_posterior(
     with using_threads(fit.threads):
         if landmark is None:
             cohort = cohort_of(fit, visits, subjects, events)
-        elif events is not None:
-            raise ModelError("events= is read with outcomes, so give no landmark.")
         else:
-            cohort = histories.history(fit.model, visits, subjects, landmark)
+            data = (visits, subjects, events)
+            cohort = histories.supposed_history(fit.model, fit.reading, *data, landmark).cohort
         return cohort, posterior.random_effects(estimate, cohort, given)
 
 

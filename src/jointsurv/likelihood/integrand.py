@@ -11,6 +11,7 @@ from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.spells import Spells
 from jointsurv.design.layout import Layout
+from jointsurv.design.processes import Exposure
 from jointsurv.design.time_rule import Nodes, TimeRule
 from jointsurv.design.unseen import ExactPaths, exact_paths
 from jointsurv.kernel import Table
@@ -27,6 +28,8 @@ class Future(NamedTuple):
 
     nodes: Nodes
     panel_integrals: Floats
+    # For a flow among states: the exposures that it follows, each with the nodes on its own clock.
+    by_exposure: Mapping[Exposure, Nodes] | None = None
 
 
 class Integrand:
@@ -72,7 +75,9 @@ class Integrand:
         self, tables: Mapping[Stretch, Table], with_markers: bool, future: Future | None = None
     ) -> Mixture:
         if future:
-            ahead = {Stretch(h, future=True): h.table(future.nodes) for h in self._selecting}
+            nodes = future.by_exposure or {h.exposure: future.nodes for h in self._selecting}
+            followed = [h for h in self._hazards if h.exposure in nodes]
+            ahead = {Stretch(h, future=True): h.table(nodes[h.exposure]) for h in followed}
             tables = {**tables, **ahead}
         plan = self._plan(tuple(tables), with_markers)
         rows: dict[object, Table] = dict(self.markers.tables) if with_markers else {}

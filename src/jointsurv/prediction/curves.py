@@ -9,7 +9,7 @@ from scipy.special import stdtr
 from jointsurv.arrays import Floats
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import SCALES, Scale, critical_value
-from jointsurv.prediction import populations
+from jointsurv.prediction import populations, states
 from jointsurv.prediction.populations import Population, Setting
 from jointsurv.prediction.quantities import Kind
 
@@ -67,6 +67,19 @@ def incidence(curves: Curves, setting: Setting, level: float | None) -> pd.DataF
     if z is not None:
         columns |= _band(found, curves.slopes(setting), z, SCALES["logit"])
     return curves.tidy("cause", columns)
+
+
+def futures(
+    curves: Curves, measure: states.Measure, setting: Setting, level: float | None
+) -> pd.DataFrame:
+    """Shares in states, or mean numbers of recurrences."""
+    z = None if level is None else critical_value(level, curves.estimate.cluster_df)
+    part, value = states.COLUMNS[measure]
+    columns = {value: curves.values(setting)}
+    if z is not None:
+        scale = SCALES["log" if measure == "recurrences" else "logit"]
+        columns |= _band(columns[value], curves.slopes(setting), z, scale)
+    return curves.tidy(part, columns)
 
 
 def _within(low: float, high: float) -> Scale:

@@ -15,7 +15,10 @@ from jointsurv.arrays import Floats, Ints, Mask
 from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.columns import CheckedColumns
+from jointsurv.data.known import Known, read_known
+from jointsurv.data.options import DataOptions
 from jointsurv.data.rounding import later
+from jointsurv.data.sources import Events
 from jointsurv.data.tables import UserTable, places_among, unknown_column
 from jointsurv.errors import DataError, ModelError, listing, refusal
 from jointsurv.prediction import landmarks
@@ -169,3 +172,33 @@ def history(spec: Specification, visits: Any, subjects: Any, landmark: Landmark)
         start = "entry" if spec.entry.restarts else "the origin"
         raise refusal(f"The landmark is before {start}", cohort.ids[early])
     return cohort.until(times)
+
+
+def known_history(
+    spec: Specification,
+    options: DataOptions,
+    visits: Any,
+    subjects: Any,
+    events: Events,
+    landmark: Landmark,
+) -> Known:
+    """`history`, with the events up to each landmark."""
+    before = history(spec, visits, subjects, landmark)
+    people = UserTable(visits, "visits") if subjects is None else UserTable(subjects, "subjects")
+    return read_known(spec, options, before, people, subjects is None, events)
+
+
+def supposed_history(
+    spec: Specification,
+    options: DataOptions,
+    visits: Any,
+    subjects: Any,
+    events: Events,
+    landmark: Landmark,
+) -> Known:
+    """`known_history`, but supposing that no plain cause has come by the landmark."""
+    if not (spec.histories.transitions or spec.histories.recurrent or events is not None):
+        before = history(spec, visits, subjects, landmark)
+        return Known(before, before.exit)
+    found = known_history(spec, options, visits, subjects, events, landmark)
+    return found if spec.histories.transitions else Known(found.event_free, found.landmark)

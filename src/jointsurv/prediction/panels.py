@@ -44,13 +44,18 @@ class Panels:
     @classmethod
     def until(cls, horizons: Floats, layout: Layout, known: Cohort, rule: TimeRule) -> "Panels":
         """`horizons` has a sorted row for each subject, on the formulas' clock."""
+        cuts = find_cuts(layout.hazards, known, horizons[:, -1] - known.origin)
+        return cls.between(cuts, horizons, known, rule)
+
+    @classmethod
+    def between(cls, cuts: Cuts, horizons: Floats, known: Cohort, rule: TimeRule) -> "Panels":
         count, ends = len(known), horizons - known.origin
         last, everyone = ends[:, -1].copy(), np.arange(count)
         # Beyond the span, panels grow in proportion to time.
         doublings = np.arange(1, np.log2(max(last.max() / rule.span, 1)))
-        cuts = find_cuts(layout.hazards, known, last) + Cuts.at(rule.span * 2**doublings)
+        cuts += Cuts.at(rule.span * 2**doublings)
         cuts += Cuts(np.empty(0), everyone.repeat(ends.shape[1]), ends.ravel())
-        offsets, lower, upper = cuts.panels(count, everyone, known.exit - known.origin, last)
+        offsets, lower, upper = cuts.panels(count, everyone, known.end - known.origin, last)
         # Complex numbers sort by their real parts first, so this searches within each subject.
         cells = np.searchsorted(
             (everyone[:, None] + 1j * ends).ravel(), owners(offsets) + 1j * upper
@@ -81,6 +86,12 @@ class Panels:
         return Panels(
             self.rule, self.n_horizons, firsts[self.offsets], starts, widths, self.cells[panel]
         )
+
+    @property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """Their starts and stops, as times since the origin."""
+        span, power = self.rule.span, self.rule.power
+        return span * self.starts**power, span * (self.starts + self.widths) ** power
 
     def nodes(self, known: Cohort, size: int) -> Nodes:
         """`size` Gauss-Legendre nodes on each panel."""

@@ -9,10 +9,12 @@ import numpy as np
 
 from jointsurv.arrays import Floats, owners
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.history import History, Stays, Times
 from jointsurv.design.points import Points
 from jointsurv.design.predictor import find_cuts
 from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.prediction import states
 from jointsurv.prediction.marginals import NODES_A_POINT, Marginals
 from jointsurv.prediction.posterior import Factors, class_moments, factors, quadrature_of
 from jointsurv.prediction.risk import risks
@@ -25,7 +27,7 @@ _JUST_AFTER = 1e-10
 def _event_free(profiles: Cohort, start: float) -> Cohort:
     """Under "source" the random effects are as in the source population when follow-up begins."""
     starts = np.full(len(profiles), start)
-    return replace(profiles, entry=starts).until(starts)
+    return replace(profiles, entry=starts, history=None).until(starts)
 
 
 def incidence(
@@ -50,6 +52,29 @@ def time_lost(
     found = incidence(estimate, np.append(start, nodes.points.time), start, profiles, others)
     weights = nodes.weights * (owners(nodes.offsets) <= np.arange(len(times))[:, None])
     return np.asarray(np.einsum("tn,inkv->itkv", weights, found[:, 1:, :-1], optimize=True))
+
+
+def _futures(
+    measure: states.Measure,
+    estimate: Estimate,
+    times: Floats,
+    start: float,
+    profiles: Cohort,
+    others: Floats,
+) -> Floats:
+    known = _event_free(profiles, start)
+    none = Times(np.zeros(len(known) + 1, dtype=np.int64), np.empty(0))
+    recurrences = dict.fromkeys(estimate.layout.spec.histories.recurrent, none)
+    known = known.with_history(History(Stays.event_free(known.entry, known.exit), recurrences))
+    return states.futures(estimate, measure, known, np.tile(times, (len(known), 1)), others)
+
+
+def time_in_state(
+    estimate: Estimate, times: Floats, start: float, profiles: Cohort, others: Floats
+) -> Floats:
+    """The area under each state's chance."""
+    means = _futures("mean_chances", estimate, times, start, profiles, others)
+    return np.asarray(means * (times - start)[:, None, None])
 
 
 def _in_the_source(
@@ -91,9 +116,30 @@ def _log_hazards(estimate: Estimate, source: Factors, points: Points) -> list[Fl
 def log_hazards(
     estimate: Estimate, times: Floats, start: float, profiles: Cohort, others: Floats
 ) -> Floats:
-    """Given the random effects, and averaged over them."""
+    """Given the random effects, and averaged over them.
+
+    A clock that resets is taken to have started at the origin.
+    """
     first = profiles.origin + _JUST_AFTER * estimate.layout.encoding.last_exit
     return _in_the_source(_log_hazards, estimate, np.maximum(times, first), profiles, others)
+
+
+def _causes(estimate: Estimate) -> list[str]:
+    return [cause.label for cause in estimate.layout.causes]
+
+
+def _processes(estimate: Estimate) -> list[str]:
+    return [process.label for process in estimate.layout.processes]
+
+
+def _markers(estimate: Estimate) -> list[str]:
+    if not estimate.layout.markers:
+        raise ModelError("This model has no markers.")
+    return [marker.name for marker in estimate.layout.markers]
+
+
+_states = partial(states.parts, measure="chances")
+_recurrences = partial(states.parts, measure="recurrences")
 
 
 @dataclass(frozen=True)
@@ -102,16 +148,17 @@ class Kind:
 
     noun: str
     function: Callable[[Estimate, Floats, float, Cohort, Floats], Floats]
-    of_markers: bool = False  # Whether its parts are markers, and not causes.
+    names: Callable[[Estimate], list[str]] = _causes  # Of its parts.
+    part: str = "Cause"  # What a legend calls one.
     takes_start: bool = True
     width: int = 1  # About how many numbers it holds for each of its values.
 
+    @property
+    def of_markers(self) -> bool:
+        return self.names is _markers
+
     def parts(self, estimate: Estimate) -> list[str]:
-        if not self.of_markers:
-            return [cause.label for cause in estimate.layout.causes]
-        if not estimate.layout.markers:
-            raise ModelError("This model has no markers.")
-        return [marker.name for marker in estimate.layout.markers]
+        return self.names(estimate)
 
     def covariates(self, estimate: Estimate) -> list[str]:
         """Those that it may depend on."""
@@ -123,7 +170,7 @@ class Kind:
     def at(self, estimate: Estimate, times: Floats, start: float | None) -> "partial[Floats]":
         origin = estimate.layout.spec.clock_origin
         if start is not None and not self.takes_start:
-            raise ModelError("start= is only for incidence and time lost.")
+            raise ModelError("start= is only for incidence, time lost, states and recurrences.")
         if times[0] < origin:
             raise ModelError(f"times must not be before the origin, {origin:g}.")
         start = origin if start is None else start
@@ -136,7 +183,10 @@ KINDS = {
     "incidence": Kind("cumulative incidence", incidence),
     "time_lost": Kind("time lost", time_lost, width=8),
     "marker": Kind(
-        "the mean", marker_means, of_markers=True, takes_start=False, width=NODES_A_POINT // 8
+        "the mean", marker_means, _markers, "Marker", takes_start=False, width=NODES_A_POINT // 8
     ),
-    "log_hazard": Kind("log hazard", log_hazards, takes_start=False, width=16),
+    "log_hazard": Kind("log hazard", log_hazards, _processes, takes_start=False, width=16),
+    "state": Kind("the share in each state", partial(_futures, "chances"), _states, "State"),
+    "time_in_state": Kind("time in each state", time_in_state, _states, "State"),
+    "recurrences": Kind("recurrences", partial(_futures, "recurrences"), _recurrences, "Event"),
 }

@@ -178,6 +178,7 @@ class Given:
             tables=[_taken(table, subject) for table in whole.tables],
             linear=None if whole.linear is None else whole.linear.take(subject, axis=0),
             roots=None if whole.roots is None else whole.roots.take(subject, axis=0),
+            flow=whole.flow and whole.flow._replace(start=whole.flow.start.take(subject, axis=0)),
         )
         parameters = self.rewritten.values @ self.scaled.values
         found = quadrature.integrate(problem, parameters, outputs, weights)
