@@ -3,13 +3,15 @@
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same_fit, case, fitted, simulated
+from support import assert_same_fit, case, fitted, pbc, simulated
 
 import jointsurv as js
 from jointsurv import kernel
@@ -94,6 +96,18 @@ def test_an_interrupted_fit_resumes(tmp_path, monkeypatch):
     assert MODEL.fit(*data, checkpoint=path).optimisation.steps == 0
     monkeypatch.undo()
     assert_same_fit(resumed, fitted("cohort", 3000), within=0.01)
+
+
+def test_a_checkpoint_of_the_first_release_resumes(tmp_path):
+    """It was left by a finished fit, and has a covariate that changes."""
+    path = shutil.copy(Path(__file__).parents[1] / "stored" / "version-1.checkpoint", tmp_path)
+    visits, subjects = pbc()
+    markers = "log(bili) ~ year + albumin + (1 + year | id)"
+    model = js.JointModel(markers, "Surv(exit, death) ~ age + random(bili)", time="year")
+    resumed = model.fit(visits, subjects, checkpoint=path)
+    assert resumed.converged
+    assert resumed.optimisation.steps == 0
+    assert resumed.loglik == pytest.approx(-1879.4471, abs=1e-3)
 
 
 def test_another_file_is_not_taken_for_a_checkpoint(tmp_path):

@@ -1,7 +1,7 @@
 """A fit from start to finish, on shards that may be anywhere."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -124,11 +124,7 @@ class _Fitting:
         self.search: Search | None = None
         self.checkpoint = None
         if options.checkpoint is not None:
-            sums = {name: f"{value:.9g}" for name, value in census.checksums.items()}
-            model = [layout.spec.arguments(), layout.parameters.names, sorted(self.held.items())]
-            self.checkpoint = Checkpoint(
-                options.checkpoint, [model, asdict(census) | {"checksums": sums}]
-            )
+            self.checkpoint = Checkpoint(options.checkpoint, layout, self.held, census)
 
     @cached_property
     def given(self) -> dict[int, float]:

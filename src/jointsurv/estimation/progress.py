@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,25 @@ import numpy as np
 from tqdm import tqdm
 
 from jointsurv.arrays import Floats
+from jointsurv.data.census import Census
+from jointsurv.design.layout import Layout
 from jointsurv.errors import ModelError
 from jointsurv.io.files import PathLike, replacing
+from jointsurv.running.identity import counted_fields
 
 _KEYS = {"likelihood": "parameters", "guarded": "guarded_parameters"}
 
 
 class Checkpoint:
-    """The latest parameters of one fit, which `identity` tells from any other."""
+    """The latest parameters of one fit, which its model and its data's counts tell from others."""
 
-    def __init__(self, path: PathLike, identity: Any) -> None:
+    def __init__(
+        self, path: PathLike, layout: Layout, held: Mapping[int, float], census: Census
+    ) -> None:
         self._path = Path(path)
-        text = json.dumps(identity, sort_keys=True)
+        model = [counted_fields(layout.spec), layout.parameters.names, sorted(held.items())]
+        sums = {name: f"{value:.9g}" for name, value in census.checksums.items()}
+        text = json.dumps([model, counted_fields(census) | {"checksums": sums}], sort_keys=True)
         self._stored: dict[str, Any] = {"checkpoint_of": hashlib.sha256(text.encode()).hexdigest()}
         if self._path.exists() and self._path.stat().st_size:
             self._stored = self._read()
