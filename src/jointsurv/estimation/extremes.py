@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jointsurv.arrays import Floats, Ints
+from jointsurv.data.cohort import Cohort
 from jointsurv.design.layout import Layout
 from jointsurv.design.marker import MarkerModel
 from jointsurv.design.predictor import Predictor
@@ -20,6 +21,7 @@ from jointsurv.estimation.far_origin import EarlySpread
 _HAZARD_SPREAD = 12
 _MARKER_SPREAD = 25
 _SCALE_SPREAD = 4
+_SCALE_FALL = 16  # Of one subject's log sigma. Much further, their residuals are rounding.
 _LEAST_SHAPE = 0.02
 _CLASS_LOG_ODDS = 14  # About one in a million.
 
@@ -121,18 +123,34 @@ def of_marker(
     return limits
 
 
-def of_scale(scale: ScaleModel, products: Floats, means: Floats) -> list[Limit]:
-    """Given its fixed columns' mean products and means."""
-    intercepts = tuple(term for term in scale.trajectory if not term.pieces)
+def most_repeats(cohort: Cohort, marker: MarkerModel) -> int:
+    """Of subjects whose values never change: the most values beyond their random effects."""
+    measured = marker.measurements(cohort)
+    is_exact = measured.observations.sides == 0
+    subject, values = measured.points.subject[is_exact], measured.values[is_exact]
+    counts = np.bincount(subject, minlength=len(cohort))
+    counts[subject[1:][(np.diff(subject) == 0) & (np.diff(values) != 0)]] = 0
+    return int(counts.max()) - len(marker.columns.random)
+
+
+def of_scale(scale: ScaleModel, products: Floats, means: Floats, repeats: int) -> list[Limit]:
+    """Given its fixed columns' mean products and means.
+
+    With d repeats, a subject's log sigma lies d times its variance below the mean, and the
+    likelihood rises without limit as that variance grows.
+    """
     message = (
         f"{scale.name} runs off to minus infinity for some subjects, whose values lie exactly on "
         "their trajectories. Look for values that were carried forward, entered twice or rounded "
         "coarsely, and for groups with one value a subject."
     )
-    return [
-        _FixedSpread(scale.coefficients, products - np.outer(means, means), message, _SCALE_SPREAD),
-        _RandomSpread(intercepts, np.ones((1, 1)), _SCALE_SPREAD, message),
-    ][: 1 + bool(intercepts)]
+    covariance = products - np.outer(means, means)
+    limits: list[Limit] = [_FixedSpread(scale.coefficients, covariance, message, _SCALE_SPREAD)]
+    if scale.columns.random:
+        intercepts = tuple(term for term in scale.trajectory if not term.pieces)
+        spread = np.sqrt(_SCALE_FALL / max(repeats, 1))
+        limits.append(_RandomSpread(intercepts, np.ones((1, 1)), spread, message))
+    return limits
 
 
 def of_cause(cause: Process, means: Floats) -> list[Limit]:

@@ -173,15 +173,15 @@ class _Starter:
         random = slice(fixed.stop, None)
         self._add_random(marker.name, means[random, random] / unit**2, gram.largest[random] / unit)
         if scale := self.layout.scales.get(marker.name):
-            self._add_scale(marker.name, scale, unit / 2)
+            self._add_scale(marker, scale, unit / 2)
         covariance = gram.means[fixed, fixed] - np.outer(gram.means[0, fixed], gram.means[0, fixed])
         self.limits += extremes.of_marker(
             self.layout, marker, covariance, means[random, random], means[0, 1]
         )
 
-    def _add_scale(self, marker: str, scale: ScaleModel, sigma: float) -> None:
+    def _add_scale(self, marker: MarkerModel, scale: ScaleModel, sigma: float) -> None:
         """As near to one standard deviation for everyone as its formula allows."""
-        gram = reduce(_Gram.__add__, self.shards.map(_scale_gram, marker, scale))
+        gram = reduce(_Gram.__add__, self.shards.map(_scale_gram, marker.name, scale))
         where, free = scale.coefficients, self._free(scale.coefficients)
         scales = np.pad(self.layout.class_scales[:, where], [(0, 0), (2, 0)], constant_values=1)
         overlapping = gram.means * (scales.T @ scales) / len(scales)
@@ -193,7 +193,8 @@ class _Starter:
         self._scale(where, gram.means[2:, 2:], gram.largest[2:])
         if scale.columns.random:  # Its unit is a half, which starts its spread at 0.43.
             self._add_random(scale.name, np.array([[4.0]]), np.array([2.0]))
-        self.limits += extremes.of_scale(scale, gram.means[2:, 2:], gram.means[0, 2:])
+        repeats = max(self.shards.map(extremes.most_repeats, marker))
+        self.limits += extremes.of_scale(scale, gram.means[2:, 2:], gram.means[0, 2:], repeats)
 
     def add_distribution(self) -> Floats:
         layout, block = self.layout, self.layout.distribution
