@@ -15,6 +15,7 @@ from genotype_files import WRITERS, described, write_bgen
 from support import case, fitted, simulated
 
 import jointsurv as js
+from jointsurv.cli import main
 from jointsurv.scans import candidates, scan
 
 COUNT = 30
@@ -184,7 +185,7 @@ def test_a_scan_resumes_where_it_stopped(fit, calls, tmp_path, monkeypatch):
         fit.score_test(as_table(calls), **options)
 
 
-def test_any_executor_gives_the_same_table(fit, calls, tmp_path, capsys):
+def test_any_executor_gives_the_same_table(fit, calls, tmp_path, capsys, monkeypatch):
     cluster = Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None)
     with cluster, ThreadPoolExecutor(3) as pool:
         for ending in WRITERS:
@@ -192,4 +193,12 @@ def test_any_executor_gives_the_same_table(fit, calls, tmp_path, capsys):
             for executor in (cluster, pool):
                 found = fit.score_test(path, cause=1, executor=executor, progress=True)
                 pd.testing.assert_frame_equal(found, expected)
+        monkeypatch.chdir(tmp_path)
+        fit.save("fit.json")
+        for name, table in zip(("visits", "subjects"), simulated("cohort", 1000), strict=True):
+            table.to_csv(f"{name}.csv", index=False)
+        command = "scan fit.json --visits visits.csv --subjects subjects.csv --cause 1 -o out.csv"
+        flags = ["--candidates", path.name, "--scheduler", cluster.scheduler.address]
+        assert main([*command.split(), *flags]) == 0
+    np.testing.assert_allclose(pd.read_csv("out.csv").p_value, expected.p_value, rtol=1e-5)
     assert "Scanning 30 candidates" in capsys.readouterr().err

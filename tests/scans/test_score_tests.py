@@ -95,6 +95,11 @@ def test_a_hazard_s_test_is_of_the_direct_effect(tables, entry_handling):
     assert_near_refits(table)
 
 
+def test_a_covariate_of_the_marker_can_be_tested_in_a_hazard(tables):
+    fit = MODEL.replace(event="Surv(entry, exit, status) ~ value(y)").fit(*tables)
+    assert_near_refits(fit.score_test(tables[1][["id", "x"]], cause=2, refit=1))
+
+
 @pytest.mark.parametrize("estimator", ["likelihood", "guarded"])
 def test_a_variant_that_moves_only_the_marker_is_no_hit(estimator):
     """On the age scale, where selection and a mean that leaves out x would both make it one."""

@@ -17,7 +17,7 @@ from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.refit import refit
 from jointsurv.scans.added_terms import CANDIDATE, Target, with_terms
 from jointsurv.scans.candidates import Candidates
-from jointsurv.scans.subject_scores import is_guarded
+from jointsurv.scans.subject_scores import is_guarded, lacking
 from jointsurv.spec import expressions
 
 _COLUMNS = ["refit_effect", "refit_std_error", "refit_p_value", "refit_failure"]
@@ -26,8 +26,8 @@ _COLUMNS = ["refit_effect", "refit_std_error", "refit_p_value", "refit_failure"]
 def _row(estimate: Estimate, cohort: Cohort, target: Target, values: Floats) -> list[Any]:
     is_known = ~np.isnan(values)
     mean = np.average(values[is_known], weights=cohort.case_weights[is_known])
-    covariates = cohort.covariates | {CANDIDATE: np.where(is_known, values, mean)}
-    shards = split(replace(cohort, covariates=covariates))
+    values = np.where(is_known, values, mean)
+    shards = split(replace(cohort, covariates=cohort.covariates | {CANDIDATE: values}))
     estimator = "guarded" if is_guarded(estimate, target) else estimate.estimator
 
     def fitted(start: Estimate, targets: list[Target]) -> Estimate:
@@ -37,7 +37,7 @@ def _row(estimate: Estimate, cohort: Cohort, target: Target, values: Floats) -> 
             raise DataError(found.failure)
         return found
 
-    allowances = target.allowances(estimate.layout, cohort)
+    allowances = lacking(estimate, cohort, target.allowances(estimate.layout, cohort), values)
     full = fitted(estimate, [target, *allowances])
     if estimate.se == "robust" or estimator == "guarded":
         p_value = inference.wald_test(full, [target.name], np.zeros(())).p_value

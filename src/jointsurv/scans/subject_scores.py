@@ -4,12 +4,13 @@ A candidate multiplies each by its value, so these few passes over the cohort se
 """
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.arrays import Floats
+from jointsurv.arrays import Floats, Mask
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import in_cohort_order, split
 from jointsurv.design.layout import Layout
@@ -93,7 +94,9 @@ def _scores(shard: Backend, parameters: Floats, quadrature: Quadrature, layout: 
 class _Larger:
     """The model with a coefficient at each target, where all of those are zero."""
 
-    def __init__(self, estimate: Estimate, cohort: Cohort, targets: list[Target]) -> None:
+    def __init__(
+        self, estimate: Estimate, cohort: Cohort, targets: list[Target], splits: bool
+    ) -> None:
         self._cohort = cohort
         self._layout = with_terms(estimate.layout, targets)
         place = self._layout.parameters.place
@@ -101,10 +104,6 @@ class _Larger:
         self.fitted = np.array([place(name) for name in estimate.layout.parameters.names])
         self._parameters = np.zeros(len(self._layout.parameters))
         self._parameters[self.fitted] = estimate.parameters
-        splits = is_guarded(estimate, targets[0]) or (
-            estimate.estimator == "guarded"
-            and entry_check.applies(estimate.layout, estimate.census)
-        )
         self._quadrature = replace(quadrature_of(estimate, _TOLERANCE), split=splits)
         self._shards = split(cohort)
         self._ready = Objective(self._layout, self._shards).ready(self._quadrature.rule, splits)
@@ -129,15 +128,24 @@ def _constants(estimate: Estimate, cohort: Cohort, target: Target) -> Floats:
     return Points.at(cohort, cohort.entry).matrix(list(columns)).T
 
 
-def _is_spanned(columns: Floats, by: Floats) -> Any:
-    by = by @ _root(by.T @ by, -0.5)
-    return ((by.T @ columns) ** 2).sum(axis=0) > (1 - 1e-6) * (columns**2).sum(axis=0)
+def _is_fitted(estimate: Estimate, fitted: Floats, added: Floats) -> Mask:
+    """Which added coefficients the fit has already: those whose scores its own scores span."""
+    parametrisation = Parametrisation(estimate.layout.parameters, estimate.held)
+    free = fitted @ parametrisation.jacobian(parametrisation.coordinates(estimate.parameters))
+    free = free @ _root(free.T @ free, -0.5)
+    return np.asarray(((free.T @ added) ** 2).sum(axis=0) > (1 - 1e-6) * (added**2).sum(axis=0))
 
 
-def _free_directions(estimate: Estimate) -> Floats:
-    """Parameters by the directions in which the fit could move them."""
-    free = Parametrisation(estimate.layout.parameters, estimate.held)
-    return free.jacobian(free.coordinates(estimate.parameters))
+def lacking(
+    estimate: Estimate, cohort: Cohort, targets: list[Target], values: Floats
+) -> list[Target]:
+    """The targets at which the model does not yet have a candidate with these values."""
+    if not targets:
+        return []
+    larger = _Larger(estimate, cohort, targets, splits=False)
+    scores = larger.scores(np.zeros(len(targets)))[:, 0]
+    added = scores[:, larger.added] * values[:, None]
+    return list(compress(targets, ~_is_fitted(estimate, scores[:, larger.fitted], added)))
 
 
 def _whitening(estimate: Estimate, own: slice) -> Floats:
@@ -194,14 +202,17 @@ def subject_scores(estimate: Estimate, cohort: Cohort, target: Target) -> Subjec
     if is_guarded(estimate, target):
         estimate = _trusted(estimate, cohort)
     weights = cohort.case_weights
-    larger = _Larger(estimate, cohort, [target, *target.allowances(estimate.layout, cohort)])
+    selects = entry_check.applies(estimate.layout, estimate.census)
+    splits = selects and (target.is_hazard or estimate.estimator == "guarded")
+    targets = [target, *target.allowances(estimate.layout, cohort)]
+    larger = _Larger(estimate, cohort, targets, splits)
     whole, at_risk = np.moveaxis(larger.scores(np.zeros(len(larger.added))), 1, 0)
     solved = at_risk if estimate.estimator == "guarded" else whole
     _require_fitted(estimate, solved[:, larger.fitted], weights)
 
     constants = _constants(estimate, cohort, target)
-    free_scores = whole[:, larger.fitted] @ _free_directions(estimate)
-    is_fitted = _is_spanned(constants * whole[:, larger.added[:1]], free_scores)
+    shifted = constants * whole[:, larger.added[:1]]
+    is_fitted = _is_fitted(estimate, whole[:, larger.fitted], shifted)
 
     shifts = _shifts(at_risk[:, larger.added], target)
     coefficients = target.model(estimate.layout).coefficients
