@@ -32,6 +32,11 @@ class ClassLabels:
     layout: Layout
     metric: Floats  # Within one class. Vectors at no distance are the same model.
 
+    def log_odds(self, parameters: Floats) -> Floats:
+        """The membership coefficients: classes by columns."""
+        assert self.layout.membership is not None
+        return np.append(parameters, 0)[self.layout.membership.places]
+
     def joined(self, vectors: Floats, log_odds: Floats) -> Floats:
         """The parameters that give the classes these vectors and these membership coefficients.
 
@@ -51,9 +56,8 @@ class ClassLabels:
 
     def renumbered(self, parameters: Floats, order: Ints) -> Floats:
         """The same model, in which class g is what was class order[g]."""
-        assert self.layout.membership is not None
-        log_odds = np.append(parameters, 0)[self.layout.membership.places]
-        return self.joined((self.layout.class_scales * parameters)[order], log_odds[order])
+        vectors = self.layout.class_scales * parameters
+        return self.joined(vectors[order], self.log_odds(parameters)[order])
 
     def from_largest(
         self, parameters: Floats, shards: Shards[Cohort], held: Mapping[int, float]
