@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 import numpy as np
 import pandas as pd
 import pytest
-from histories import KINDS, RECURRENT, cohort_of, fit_of
+from histories import ILLNESS, KINDS, RECURRENT, cohort_of, fit_of
 
 import jointsurv as js
 
@@ -37,6 +37,35 @@ def test_a_scan_of_each_process_agrees_with_its_refit(kind):
     for process in fit.counts.events:
         found = fit.score_test(candidates, cause=process, refit=1).iloc[0]
         assert abs(found.effect - found.refit_effect) < 0.15 * found.refit_std_error
+
+
+@each_kind
+def test_every_process_has_its_hazard_ratios_and_baseline(kind):
+    fit = fit_of(kind)
+    ratios = fit.hazard_ratios().set_index(["cause", "term"]).hazard_ratio
+    baselines = fit.baseline_hazards(times=[2.0]).set_index("cause").hazard
+    sections = " ".join(js.results_table(fit, per="sd").index.unique("Part"))
+    for process in fit.counts.events:
+        own = fit.params[process]
+        rate, shape = np.exp(own[["log_rate", "log_shape"]])
+        assert ratios[process, "x"] == pytest.approx(np.exp(own["x"]))
+        assert baselines[process] == pytest.approx(rate * shape * 2 ** (shape - 1))
+        assert sections.count(f" {process}") == 1
+
+
+def test_a_baseline_that_resets_is_on_its_own_clock():
+    rows = ILLNESS.subjects
+    model = ILLNESS.model.replace(
+        markers=None,
+        event=dict.fromkeys(ILLNESS.model.event, "Surv(entry, exit, status) ~ 1"),
+        origin=-5,
+    )
+    fit = model.fit(None, rows)
+    table = fit.baseline_hazards().query("clock == 'reset'")
+    assert table.time.min() > 0
+    assert table.time.max() == pytest.approx((rows.exit - rows.entry)[rows.id.duplicated()].max())
+    rate, shape = np.exp(fit.params["ill -> dead"])
+    np.testing.assert_allclose(table.hazard, rate * shape * table.time ** (shape - 1))
 
 
 SIMPLE = js.JointModel(

@@ -170,7 +170,11 @@ def _renamed(part: Any) -> Any:
     """Format 1's encoding, with today's keys."""
     if isinstance(part, dict):
         keys = {"atoms": "regressors", "causes": "processes"}
-        added: dict[str, Any] = {"by_class": [], "membership": None}  # Read only where they belong.
+        added: dict[str, Any] = {
+            "by_class": [],
+            "longest": None,
+            "membership": None,
+        }  # Read only where they belong.
         return added | {keys.get(key, key): _renamed(value) for key, value in part.items()}
     return list(map(_renamed, part)) if isinstance(part, list) else part
 

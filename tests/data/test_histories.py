@@ -307,7 +307,7 @@ def test_nothing_is_passed_over():
     visits, subjects, events = with_events(RECURRENT)
     with pytest.raises(js.DataError, match="Nothing gives the events of 'admission'"):
         contributions(RECURRENT, visits, subjects)
-    with pytest.raises(js.DataError, match="'status' of the events table is not one of admission"):
+    with pytest.raises(js.DataError, match="'status' of the events table is 'death'"):
         contributions(RECURRENT, visits, subjects, events.assign(status="death"))
     with pytest.raises(js.ModelError, match="events= names 'visit'"):
         contributions(RECURRENT, visits, subjects, {"visit": events})

@@ -80,8 +80,11 @@ class EventReader:
         if all(name in columns.table for name in expressions.variables(status)):
             codes, names = columns.statuses(status)
             unknown = np.append(~np.isin(names, known), True)[codes]
-            problem = f"'{shown(status)}' of the events table is not one of {listing(known)}"
-            columns.refuse(unknown, problem, f"Correct it. {remedy}")
+            found = listing(
+                repr(names[c]) if c >= 0 else "missing" for c in np.unique(codes[unknown])
+            )
+            problem = f"'{shown(status)}' of the events table is {found}"
+            columns.refuse(unknown, problem, f"It must be one of {listing(known)}. {remedy}")
             return codes, names
         if len(histories.recorded) != 1 and len(columns.table):
             raise DataError(

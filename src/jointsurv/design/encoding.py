@@ -47,6 +47,7 @@ class ProcessEncoding:
     columns: Columns
     strata: tuple[Column, ...]  # Indicators, or one empty column.
     knots: tuple[float, ...]  # The baseline's, since the origin.
+    longest: float | None = None  # The most that its clock read, if that starts after entry.
 
 
 @dataclass(frozen=True)

@@ -116,10 +116,9 @@ class _Learner:
         found, declared = zip(*self.shards.map(_marker_levels, marker.name), strict=True)
         return MarkerEncoding(columns, merge_levels(found, declared[0]))
 
-    def _events(self, label: str, strata: Sequence[Column]) -> Events:
-        exposure, span = self.exposures[label], self.span
-        if exposure.resets and not exposure.selects:
-            span = 0.0, max(self.shards.map(_longest_spell, exposure))
+    def _events(self, label: str, strata: Sequence[Column], longest: float | None) -> Events:
+        exposure = self.exposures[label]
+        span = self.span if longest is None else (0.0, longest)
         raw, weighted = np.sum(self.shards.map(_events_by_stratum, exposure, label, strata), axis=0)
         # Weights that stand for repeated subjects count; those of a sample cannot make a few
         # events into many.
@@ -151,10 +150,14 @@ class _Learner:
         right = self.spec.hazard_of(label)
         strata = interact([self.factor(None, f).full for f in right.strata])
         kind, knots = self.spec.baseline_of(label)
+        exposure = self.exposures[label]
+        longest = None
+        if exposure.resets and not exposure.selects:
+            longest = max(self.shards.map(_longest_spell, exposure))
         if BASELINES[kind].takes_knots:
-            knots = BASELINES[kind].placed(knots, self._events(label, strata)).knots
+            knots = BASELINES[kind].placed(knots, self._events(label, strata, longest)).knots
         columns = self.columns(None, right, own_intercept=False)
-        return ProcessEncoding(label, columns, tuple(strata), knots or ())
+        return ProcessEncoding(label, columns, tuple(strata), knots or (), longest)
 
 
 def _in_order(label: str) -> tuple[bool, int, str]:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from jointsurv.arrays import Floats, even_times
 from jointsurv.data.cohort import Cohort
+from jointsurv.design.encoding import ProcessEncoding
 from jointsurv.design.process import Process
 from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
@@ -36,23 +37,32 @@ def _reference(
     return terms.best_known_values(estimate, cause, best), 0.0
 
 
+def _observed(estimate: Estimate, own: ProcessEncoding) -> tuple[float, float]:
+    """The span of a baseline's clock in which anyone was followed."""
+    encoding = estimate.layout.encoding
+    return (encoding.first_entry, encoding.last_exit) if own.longest is None else (0, own.longest)
+
+
 def hazards(
     estimate: Estimate, times: Floats | None, z: float, typical: bool, cohort: Cohort | None
 ) -> pd.DataFrame:
-    """Bands are symmetric in the log hazard."""
-    origin = estimate.layout.spec.clock_origin
-    first = origin + estimate.layout.encoding.first_entry
-    last = origin + estimate.layout.encoding.last_exit
-    times = even_times(origin, last, 200) if times is None else times
-    if times[0] <= origin:
-        raise ModelError(f"times must be after the origin, {origin:g}.")
-    unseen = (times < first) | (times > last)
+    """Each on its own clock, at the times after that starts. Bands are symmetric in the log."""
+    layout = estimate.layout
+    origins = [layout.spec.baseline_origin(process.label) for process in layout.processes]
+    if times is not None and times[0] <= min(origins):
+        raise ModelError(f"times must be after the origin, {min(origins):g}.")
+    has_resets = any(process.exposure.resets for process in layout.processes)
     tables = []
-    for cause in estimate.layout.causes:
+    for cause, own, origin in zip(
+        layout.processes, layout.encoding.processes, origins, strict=True
+    ):
+        first, last = origin + np.array(_observed(estimate, own))
+        grid = even_times(origin, last, 200) if times is None else times[times > origin]
+        unseen = (grid < first) | (grid > last)
         followed = _designs(estimate, cause, even_times(first, last, 50) - origin)
         values, offset = _reference(estimate, cause, followed, typical, cohort)
         for stratum, design in zip(
-            cause.strata, _designs(estimate, cause, times - origin), strict=True
+            cause.strata, _designs(estimate, cause, grid - origin), strict=True
         ):
             design[:, terms.term_places(cause)] = values
             centre = design @ estimate.parameters + offset
@@ -60,6 +70,8 @@ def hazards(
             with np.errstate(over="ignore"):
                 hazard, lower, upper = np.exp([centre, centre - reach, centre + reach])
             keys = {"cause": cause.label, "stratum": "" if stratum.is_intercept else stratum.name}
-            columns = {"time": times, "hazard": hazard, "lower": lower, "upper": upper}
+            if has_resets:
+                keys["clock"] = "reset" if cause.exposure.resets else "common"
+            columns = {"time": grid, "hazard": hazard, "lower": lower, "upper": upper}
             tables.append(pd.DataFrame(keys | columns | {"extrapolated": unseen}))
     return pd.concat(tables, ignore_index=True)

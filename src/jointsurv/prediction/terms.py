@@ -115,10 +115,10 @@ def _by_term(per: Any, names: list[str]) -> Mapping[str, float | str]:
 def hazard_ratios(
     estimate: Estimate, cohort: Cohort | None, per: Units, level: float
 ) -> pd.DataFrame:
-    """For each of the event formulas' terms, less any that were held."""
+    """For each of the hazards' terms, less any that were held."""
     pairs = [
         (cause, place)
-        for cause in estimate.layout.causes
+        for cause in estimate.layout.processes
         for place in term_places(cause)
         if place not in estimate.held
     ]

@@ -77,6 +77,8 @@ def contrast(ax: Axes, table: pd.DataFrame, clock: str, name: str, of_markers: b
 def baselines(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
     for k, ((cause, stratum), rows) in enumerate(table.groupby(["cause", "stratum"], sort=False)):
         label = cause_name(f"{cause}, {stratum}" if stratum else str(cause))
+        if "clock" in rows and rows.clock.iloc[0] == "reset":
+            label += ", by the time since its clock was reset"
         band(ax, rows.time, rows, f"C{k}")
         ax.plot(rows.time, rows.hazard.mask(rows.extrapolated), color=f"C{k}", label=label)
         unseen = rows.extrapolated.rolling(3, min_periods=1, center=True).max() > 0

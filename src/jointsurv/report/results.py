@@ -28,10 +28,15 @@ def term_labels(ratios: pd.DataFrame) -> list[str]:
     ]
 
 
-def _ratio_rows(ratios: pd.DataFrame, digits: int) -> Iterator[Row]:
+def _titles(estimate: Estimate) -> dict[str, str]:
+    return {p.label: f"{p.exposure.noun} {p.label}" for p in estimate.layout.processes}
+
+
+def _ratio_rows(estimate: Estimate, ratios: pd.DataFrame, digits: int) -> Iterator[Row]:
+    titles = _titles(estimate)
     for term, row in zip(term_labels(ratios), ratios.to_dict("records"), strict=True):
         text = _with_interval(row["hazard_ratio"], row["lower"], row["upper"], digits)
-        yield 0, f"Hazard ratios, cause {row['cause']}", term, text, p_value(row["p_value"])
+        yield 0, f"Hazard ratios, {titles[row['cause']]}", term, text, p_value(row["p_value"])
         if row["per_sd"]:
             yield 3, "Standard deviations", row["term"], number(row["per"], digits), ""
 
@@ -39,14 +44,14 @@ def _ratio_rows(ratios: pd.DataFrame, digits: int) -> Iterator[Row]:
 def _parameter_rows(estimate: Estimate, level: float, digits: int) -> Iterator[Row]:
     """All but the hazards' own."""
     layout = estimate.layout
-    causes = [cause.label for cause in layout.causes]
+    hazards = [process.label for process in layout.processes]
     titles = {marker.name: f"Marker {marker.name}" for marker in layout.markers}
     titles |= {scale.name: f"Log error sd of {name}" for name, scale in layout.scales.items()}
     titles["random"] = "Random effects"
     titles.setdefault(MEMBERSHIP, "Log odds of a class against class 0")
     rows = wald_table(estimate, level).to_dict("records")
     for place, ((part, term), row) in enumerate(zip(layout.parameters.names, rows, strict=True)):
-        if part in causes:
+        if part in hazards:
             continue
         text = _with_interval(row["estimate"], row["lower"], row["upper"], digits)
         if place in estimate.held:
@@ -57,7 +62,8 @@ def _parameter_rows(estimate: Estimate, level: float, digits: int) -> Iterator[R
 def _count_rows(estimate: Estimate) -> Iterator[Row]:
     census = estimate.census
     counts = {"Subjects": census.subjects}
-    counts |= {f"Events, cause {cause}": count for cause, count in census.events.items() if count}
+    titles = _titles(estimate)
+    counts |= {f"Events, {titles[name]}": count for name, count in census.events.items() if count}
     counts |= {f"Values of {marker}": count for marker, count in census.values.items()}
     for name, count in counts.items():
         yield 4, "Data", name, f"{count:,}", ""
@@ -84,7 +90,7 @@ def side_by_side(
         heading = f"{name or 'Estimate'} ({100 * level:g}% CI)"
         headings += [heading, f"{name} p".lstrip()]
         rows = [
-            *_ratio_rows(ratios, digits),
+            *_ratio_rows(estimate, ratios, digits),
             *_parameter_rows(estimate, level, digits),
             *_count_rows(estimate),
         ]
