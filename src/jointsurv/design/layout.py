@@ -74,6 +74,15 @@ class Layout:
         return [place for process in self.processes for place in process.associations]
 
     @property
+    def frailty_coefficients(self) -> list[int]:
+        """The associations of one hazard with another's frailty."""
+        labels = [process.label for process in self.processes]
+        frailties = [k for k, effect in enumerate(self.effects.random) if effect.owner in labels]
+        effects = [j for j, effect in enumerate(self.effects) if effect.random in frailties]
+        terms = (term for hazard in self.hazards for term in hazard if term.effect in effects)
+        return [term.multiplier for term in terms if term.multiplier != ONE]
+
+    @property
     def random_names(self) -> list[str]:
         return [effect.name for effect in self.effects.random]
 

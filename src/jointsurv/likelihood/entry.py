@@ -4,6 +4,9 @@ Each parameter of a hazard that selects entrants gets a copy, which acts before 
 in the numerator and the denominator. The likelihood has the two equal. The score of the copies, U-,
 holds no event: it only compares entrants with what selection would have made them.
 
+A shared frailty's coefficient has no copy. No marker pins that effect down, so a larger coefficient
+squeezes the entrants' frailties to match, and time at risk alone seldom bounds it on real data.
+
 The split vector is the parameters, and then each copy's excess over its original, which is zero.
 So derivatives by it are the likelihood's own, and then U-.
 """
@@ -15,7 +18,6 @@ import numpy as np
 from jointsurv.arrays import Floats, Ints
 from jointsurv.design.layout import Layout
 from jointsurv.design.predictor import Predictor
-from jointsurv.kernel import ONE
 from jointsurv.likelihood.backend import Derivatives
 
 
@@ -23,11 +25,12 @@ class EntrySplit:
     def __init__(self, layout: Layout) -> None:
         self._size = len(layout.parameters)
         everyone = np.arange(self._size)
-        self.places: Ints = np.concatenate([everyone[c.coefficients] for c in layout.causes])
+        selecting = np.concatenate([everyone[cause.coefficients] for cause in layout.causes])
+        self.places: Ints = np.setdiff1d(selecting, layout.frailty_coefficients)
         # By class: what the parameters and their copies are multiplied by.
         self.scales = layout.class_scales[:, np.append(everyone, self.places)]
         copies = range(self._size, self._size + len(self.places))
-        self._copies = {ONE: ONE} | dict(zip(self.places.tolist(), copies, strict=True))
+        self._copies = dict(zip(self.places.tolist(), copies, strict=True))
 
     def extended(self, parameters: Floats) -> Floats:
         """The split vector."""
@@ -41,7 +44,10 @@ class EntrySplit:
         return chain
 
     def before_entry(self, predictor: Predictor) -> Predictor:
-        return tuple(replace(t, multiplier=self._copies[t.multiplier]) for t in predictor)
+        copies = self._copies
+        return tuple(
+            replace(t, multiplier=copies.get(t.multiplier, t.multiplier)) for t in predictor
+        )
 
     def separated(self, found: Derivatives) -> tuple[Derivatives, Derivatives]:
         """From derivatives by the split vector: the likelihood's, and U- with its Jacobian."""
