@@ -64,8 +64,8 @@ class JointModel(Specification):
             Terms may include `value(y)`, `value(y, lag=)`, `slope(y)`,
             `area(y)`, `area(y, half_life=)`, `random(y)`, `strata(g)` and a frailty `(1 | id)`.
         time: The visit-time column, on the clock of entry and exit.
-        baseline: `"spline"`, `"weibull"`, `"gompertz"`, `"exponential"` or `"piecewise"`, or
-            `{cause: baseline}`.
+        baseline: `"spline"`, `"pspline"` (penalised, with its smoothness chosen from the data),
+            `"weibull"`, `"gompertz"`, `"exponential"` or `"piecewise"`, or `{cause: baseline}`.
         knots: Interior knots of a spline or piecewise baseline, or `{cause: knots}`.
         origin: When risk begins and the random effects have their source distribution. Formulas
             see time unshifted. If it names a column, such as a date of birth, all times are

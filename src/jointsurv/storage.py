@@ -21,6 +21,7 @@ from jointsurv.design.parameters import nested
 from jointsurv.design.regressors import Regressor
 from jointsurv.errors import DataError, ModelError
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.estimation.penalty import require_strengths
 from jointsurv.io.files import PathLike, replacing
 from jointsurv.spec import expressions
 from jointsurv.spec.families.transformed import Transformed
@@ -66,6 +67,7 @@ def save(estimate: Estimate, path: PathLike, reading: DataOptions | None = None)
         "held": sorted([int(place), value] for place, value in estimate.held.items()),
         **{name: (record := getattr(estimate, name)) and asdict(record) for name in _RECORDS},
         "flags": estimate.flags and [asdict(flag) for flag in estimate.flags],
+        "smoothing": [asdict(each) for each in estimate.smoothing],
         "encoding": asdict(layout.encoding),
         **{name: getattr(estimate, name).tolist() for name in _ARRAYS},
     }
@@ -144,10 +146,14 @@ def _estimate(content: dict[str, Any], model: type[Specification]) -> Estimate:
         loglik=np.nan if content["loglik"] is None else _typed(float, content["loglik"]),
         held={range(size)[place]: _typed(float, value) for place, value in content["held"]},
         **arrays,
-        **{name: _typed(hints[name], content[name]) for name in (*_PLAIN, *_RECORDS, "flags")},
+        **{
+            name: _typed(hints[name], content[name])
+            for name in (*_PLAIN, *_RECORDS, "flags", "smoothing")
+        },
     )
     if estimate.census.values.keys() != {marker.name for marker in layout.markers}:
         raise ValueError("its counts do not match its model")
+    require_strengths(layout, estimate.smoothing)
     if estimate.estimator not in ("likelihood", "guarded"):
         raise ValueError("its estimator is unknown")
     if (check := estimate.entry_check) and {
@@ -196,6 +202,7 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
         "cluster_df": None,
         "entry_check": None,
         "flags": None,
+        "smoothing": [],
         "classes": None,
         "search": None,
     }

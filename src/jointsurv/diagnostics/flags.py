@@ -31,7 +31,7 @@ _STANDARD_ERRORS = 3
 def _sparse_causes(estimate: Estimate) -> Iterator[Flag]:
     for cause in estimate.layout.processes:
         places = range(cause.coefficients.start, cause.coefficients.stop)
-        free = len(set(places) - estimate.held.keys())
+        free = round(len(set(places) - estimate.held.keys()) - estimate.df_taken(cause.label))
         events = estimate.census.events.get(cause.label, 0)
         if events < _EVENTS_A_PARAMETER * free:
             yield Flag(

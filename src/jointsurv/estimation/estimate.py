@@ -74,6 +74,15 @@ class Classes:
 
 
 @dataclass(frozen=True)
+class Smoothing:
+    """The penalty on one hazard's baseline."""
+
+    label: str
+    strength: float
+    df_taken: float  # What it takes from the number of free parameters.
+
+
+@dataclass(frozen=True)
 class Flag:
     """Something that leaves a fit weakly supported."""
 
@@ -105,6 +114,15 @@ class Estimate:
     flags: tuple[Flag, ...] | None = None  # Found for a fit that is to be parted from its data.
     classes: Classes | None = None
     search: Search | None = None  # None if the classes' start was given.
+    smoothing: tuple[Smoothing, ...] = ()
+
+    def df_taken(self, process: str) -> float:
+        return sum(each.df_taken for each in self.smoothing if each.label == process)
+
+    @property
+    def n_effective(self) -> float:
+        """The free parameters, less what any penalties take from them."""
+        return self.n_free - sum(each.df_taken for each in self.smoothing)
 
     @cached_property
     def natural(self) -> Floats:

@@ -67,6 +67,7 @@ class FitOptions:
     max_rank: int = MAX_RANK
     checkpoint: PathLike | None = None
     progress: bool | None = None
+    strengths: tuple[float, ...] | None = None  # For a refit that holds any penalties.
 
     def __post_init__(self) -> None:
         check_tolerance(self.tolerance)
@@ -102,7 +103,12 @@ class _Fitting:
         cost.refuse_high_rank(objective, options.max_rank)
         unit = census.weight / census.subjects if options.se == "robust" else 1.0
         self.whole = WeightedCohort(
-            objective, census.weight / unit, unit, census.subjects, repeats=options.se == "model"
+            objective,
+            census.weight / unit,
+            unit,
+            census.subjects,
+            repeats=options.se == "model",
+            strengths=options.strengths,
         )
         subsample = subsampled(self.whole)
         max_nodes = first_node_limit(objective.probe.rank, START_TOLERANCE) / 4
@@ -119,6 +125,7 @@ class _Fitting:
             scored=self.checks_entry or options.se == "robust" or options.estimator == "guarded",
             split=self.checks_entry,
             report=self.record,
+            smooths=options.strengths is None,
         )
         self.labels = ClassLabels(layout, self.start.class_metric)
         self.search: Search | None = None
@@ -201,6 +208,7 @@ class _Fitting:
         guarded = self.root(maximum.parameters, maximum.loglik)
         if guarded.failure:
             return guarded if insists else replace(guarded, failure=_UNGUARDED + guarded.failure)
+        guarded = replace(guarded, smoothing=maximum.smoothing)  # As the log-likelihood is.
         both = EntryCheck(*test, Natural.of(maximum), Natural.of(guarded))
         acts = insists or entry_check.is_material(self.layout, both)
         return replace(guarded if acts else maximum, entry_check=both)
@@ -211,8 +219,7 @@ class _Fitting:
         quadrature = found.quadrature
         layout = found.surface.layout
         parameters = found.parameters
-        chain = found.surface.jacobian(found.at)
-        covariance = inverse = chain @ found.inverse @ chain.T / unit
+        covariance = inverse = found.covariance / unit
         spread = found.spread if options.se == "robust" or estimator == "guarded" else None
         if spread:
             size = len(parameters)
@@ -253,6 +260,7 @@ class _Fitting:
             estimator=estimator,
             classes=classes,
             search=self.search,
+            smoothing=found.surface.penalty.smoothing(found.covariance),
         )
         return pivoting.restored(concluded, self.layout)
 

@@ -135,7 +135,8 @@ def information_criteria(estimate: Estimate) -> tuple[float, float]:
     """AIC, and BIC with the number of subjects as the sample size."""
     size = estimate.census.weight if estimate.se == "model" else estimate.census.subjects
     deviance = -2 * estimate.loglik
-    return deviance + 2 * estimate.n_free, float(deviance + np.log(size) * estimate.n_free)
+    count = estimate.n_effective
+    return deviance + 2 * count, float(deviance + np.log(size) * count)
 
 
 def _require_comparable(estimates: Mapping[str, Estimate]) -> None:
@@ -187,7 +188,7 @@ def comparison(estimates: Mapping[str, Estimate]) -> pd.DataFrame:
     if not estimates:
         raise ModelError("There are no fits to compare.")
     _require_comparable(estimates)
-    rows = [(e.n_free, e.loglik, *information_criteria(e)) for e in estimates.values()]
+    rows = [(e.n_effective, e.loglik, *information_criteria(e)) for e in estimates.values()]
     table = pd.DataFrame(
         rows, pd.Index(list(estimates), name="fit"), ["n_parameters", "loglik", "aic", "bic"]
     )
@@ -221,6 +222,11 @@ def likelihood_ratio(first: Estimate, second: Estimate) -> Test:
     if (first.layout.spec.classes or 1) != (second.layout.spec.classes or 1):
         raise ModelError(
             "Between numbers of latent classes the statistic is not chi-squared. Use compare()."
+        )
+    if first.smoothing or second.smoothing:
+        raise ModelError(
+            "A penalised baseline has its own smoothness in each fit, so their likelihood ratio is "
+            "not chi-squared. Use fit.wald_test() on the larger fit, or compare()."
         )
     small, large = sorted((first, second), key=lambda estimate: estimate.n_free)
     df, statistic = large.n_free - small.n_free, 2 * (large.loglik - small.loglik)

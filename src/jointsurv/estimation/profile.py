@@ -11,6 +11,7 @@ from jointsurv.data.shards import Shards
 from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import critical_value, require_maximum, scales
+from jointsurv.estimation.penalty import penalised_loglik
 from jointsurv.estimation.refit import refit
 
 # A side is unbounded if the likelihood has not fallen enough this many standard errors out.
@@ -31,7 +32,9 @@ def _end(fitted: Estimate, shards: Shards[Cohort], place: int, side: int, z: flo
                 raise ModelError(
                     f"The profile of {names.shown([place])} fails at {value:.4g}. {held.failure}"
                 )
-            falls[value] = np.sqrt(2 * max(fitted.loglik - held.loglik, 0)) - z
+            falls[value] = (
+                np.sqrt(2 * max(penalised_loglik(fitted) - penalised_loglik(held), 0)) - z
+            )
         return falls[value]
 
     inner, distance = centre, 1.05 * z

@@ -33,6 +33,12 @@ class Solution:
     def parameters(self) -> Floats:
         return self.surface.parameters(self.at)
 
+    @property
+    def covariance(self) -> Floats:
+        """`inverse`, by the parameters."""
+        chain = self.surface.jacobian(self.at)
+        return np.asarray(chain @ self.inverse @ chain.T)
+
 
 def checked(
     solution: Solution,
@@ -56,6 +62,8 @@ def checked(
         sums, spread = sums_with_spread(sample.objective, parameters, finer, sample.repeats)
     else:
         sums, spread = sample.objective.sums(parameters, finer, ["gradient"], once=True), None
+    sums = surface.penalty.taken_from(sums, parameters)
+    spread = spread and surface.penalty.added_to(spread)
     parts = [sums]
     if control:
         correction = control.correction(parameters, finer, ["gradient"])

@@ -9,6 +9,7 @@ from jointsurv.data.shards import Shards
 from jointsurv.design.layout import Layout
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.fitting import FitOptions, estimate
+from jointsurv.estimation.penalty import Penalty
 
 
 def refit(
@@ -23,8 +24,8 @@ def refit(
 ) -> Estimate:
     """With the fit's own options, held parameters and estimator, unless others are given.
 
-    Other subjects need their own `census`. If `warm`, it starts from the estimates, and any
-    parameters that only `layout` has start from zero.
+    Other subjects need their own `census`, and only then is any smoothness chosen anew. If `warm`,
+    it starts from the estimates, and any parameters that only `layout` has start from zero.
     """
     layout, names = layout or fitted.layout, fitted.layout.parameters.names
     start = dict.fromkeys(layout.parameters.names, 0.0) | dict(
@@ -37,5 +38,6 @@ def refit(
         fixed={names[place]: value for place, value in fitted.held.items()} | dict(fixed or {}),
         start=start if warm else None,
         progress=False,
+        strengths=None if census else Penalty.of(fitted).strengths,
     )
     return estimate(layout, shards, census or fitted.census, options)

@@ -34,8 +34,10 @@ _NOISY = 2.5
 _MOST_REFINEMENTS = 4
 _MOST_GUARD_STEPS = 40
 _MOST_PIVOTINGS = 8
+_MOST_SMOOTHINGS = 12
 _LARGE_COHORT = 5000
 _CONTROL_SHARE = 1 / 8  # A larger subsample would cost more than it saves.
+_UNSETTLED = 'The smoothness of a baseline did not settle. Use baseline="spline".'
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Solver:
     report: Callable[[bool, Floats, float], None]  # Hears if guarded, the parameters and the value.
     steps: int = 0
     ran_away: bool = False
+    smooths: bool = True  # Whether any penalties' strengths are still to be chosen.
     _pivotings: int = 0
     _usual: Layout = field(init=False)
 
@@ -70,7 +73,11 @@ class Solver:
         self._usual = self._layout
 
     def maximum(self, parameters: Floats) -> Solution:
-        found = self._solved(self._climb, pivoting.restated(parameters, self._usual, self._layout))
+        parameters = pivoting.restated(parameters, self._usual, self._layout)
+        return self._smoothed(self._pivoted_maximum, parameters)
+
+    def _pivoted_maximum(self, parameters: Floats) -> Solution:
+        found = self._solved(self._climb, parameters)
         while found.is_interrupted:
             found = self._solved(self._climb, self._pivot(found.parameters))
         return found
@@ -78,7 +85,27 @@ class Solver:
     def root(self, parameters: Floats) -> Solution:
         last_step = self.steps + min(self.max_steps, _MOST_GUARD_STEPS)
         parameters = pivoting.restated(parameters, self._usual, self._layout)
-        return self._solved(partial(self._guard, last_step), parameters)
+        return self._smoothed(partial(self._solved, partial(self._guard, last_step)), parameters)
+
+    def _smoothed(self, solve: Callable[[Floats], Solution], parameters: Floats) -> Solution:
+        """Solve until any penalties settle. The log-likelihood returned is free of them."""
+        found = solve(parameters)
+        for _ in range(_MOST_SMOOTHINGS):
+            if found.failure or not self.smooths:
+                break
+            if better := found.surface.penalty.improved(found.parameters, found.covariance):
+                penalty, step = better
+                self.whole = replace(self.whole, strengths=penalty.strengths)
+                # A long step may leave the quadratic's reach, or the parameters' range.
+                is_short = np.all(np.abs(step) * self.rough_fit.start.reach < 1)
+                moved = found.parameters + step * is_short
+                is_allowed = np.isfinite(self._layout.parameters.to_natural(moved)).all()
+                found = solve(moved if is_allowed else found.parameters)
+            else:
+                self.smooths = False
+        if self.smooths and not found.failure:
+            found = replace(found, failure=_UNSETTLED)
+        return replace(found, loglik=found.loglik + found.surface.penalty.value(found.parameters))
 
     @property
     def _layout(self) -> Layout:

@@ -10,6 +10,7 @@ from jointsurv.estimation.control import Control
 from jointsurv.estimation.extremes import extreme
 from jointsurv.estimation.optimiser import Point
 from jointsurv.estimation.parametrisation import Parametrisation
+from jointsurv.estimation.penalty import Penalty
 from jointsurv.estimation.start import Start
 from jointsurv.likelihood.backend import Derivative
 from jointsurv.likelihood.entry import EntrySplit
@@ -32,6 +33,13 @@ class WeightedCohort:
     unit: float  # The weight that carries one subject's information.
     subjects: int
     repeats: bool = False  # Whether weights count identical subjects.
+    strengths: tuple[float, ...] | None = None  # Of any penalties, once they have been chosen.
+
+    @property
+    def penalty(self) -> Penalty:
+        if self.strengths is None:
+            return Penalty.first(self.objective.layout, self.size, self.unit)
+        return Penalty(self.objective.layout, self.strengths, self.unit)
 
 
 class Surface:
@@ -59,6 +67,7 @@ class Surface:
         report: Callable[[Floats, float], None] = lambda parameters, value: None,
     ) -> None:
         self.sample = sample
+        self.penalty = sample.penalty
         self.control = control
         self._parametrisation = parametrisation
         self._start = start
@@ -146,6 +155,7 @@ class Surface:
             sums = self._with_barrier(sums, self.parameters(at))
         if sums.value == -np.inf:
             return undefined
+        sums = self.penalty.taken_from(sums, self.parameters(at))
         value = sums.value / unit - self._ridge * float(at @ at) / 2
         equations, jacobian = self.equations(sums)
         chain = self.jacobian(at)

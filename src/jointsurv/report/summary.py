@@ -77,9 +77,10 @@ def facts(estimate: Estimate) -> dict[str, str]:
     if estimate.n_clusters:
         found["Std. errors"] += f", over {estimate.n_clusters:,} clusters"
     if not np.isnan(estimate.loglik):
+        size = counted(estimate.n_free, "parameter")
+        size += f" ({estimate.n_effective:.1f} effective)" * bool(estimate.smoothing)
         found["Log-likelihood"] = (
-            f"{estimate.loglik:.3f} with {counted(estimate.n_free, 'parameter')}; "
-            f"AIC {aic:.1f}, BIC {bic:.1f}"
+            f"{estimate.loglik:.3f} with {size}; AIC {aic:.1f}, BIC {bic:.1f}"
         ) + ". These describe the maximum, not the guarded estimates." * is_guarded
     shift = estimate.optimisation.quadrature_shift
     found["Converged"] = f"yes; finer quadrature moved no estimate over {shift:.1g} standard errors"
@@ -109,6 +110,9 @@ def _cause_title(estimate: Estimate, cause: Process) -> str:
     origin = estimate.layout.spec.baseline_origin(cause.label)
     knots = [f"{knot + origin:.4g}" for knot in cause.baseline.knots]
     where = f", knots at {', '.join(knots)}" if knots else ""
+    if (taken := estimate.df_taken(cause.label)) and not estimate.failure:
+        free = set(range(cause.coefficients.start, cause.baselines[-1].stop)) - set(estimate.held)
+        where += f", {len(free) - taken:.1f} effective degrees of freedom"
     where += ", on a clock that resets" * cause.exposure.resets
     title = f"{cause.exposure.noun.capitalize()} {cause.label}"
     events = counted(estimate.census.events.get(cause.label, 0), "event")

@@ -14,6 +14,7 @@ from jointsurv.design.regressors import Regressor
 from jointsurv.errors import DataError
 from jointsurv.estimation import inference
 from jointsurv.estimation.estimate import Estimate
+from jointsurv.estimation.penalty import penalised_loglik
 from jointsurv.estimation.refit import refit
 from jointsurv.scans.added_terms import CANDIDATE, Target, with_terms
 from jointsurv.scans.candidates import Candidates
@@ -43,7 +44,7 @@ def _row(estimate: Estimate, cohort: Cohort, target: Target, values: Floats) -> 
         p_value = inference.wald_test(full, [target.name], np.zeros(())).p_value
     else:
         without = fitted(estimate, allowances) if allowances else estimate
-        p_value = float(chdtrc(1, max(2 * (full.loglik - without.loglik), 0)))
+        p_value = float(chdtrc(1, max(2 * (penalised_loglik(full) - penalised_loglik(without)), 0)))
     place = full.layout.parameters.place(target.name)
     return [full.natural[place], full.std_errors[place], p_value, None]
 

@@ -21,6 +21,7 @@ from jointsurv.estimation import entry_check
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import require_converged
 from jointsurv.estimation.parametrisation import Parametrisation
+from jointsurv.estimation.penalty import Penalty
 from jointsurv.estimation.refit import refit
 from jointsurv.likelihood.backend import Backend
 from jointsurv.likelihood.entry import EntrySplit
@@ -116,7 +117,8 @@ class _Larger:
 
 
 def _require_fitted(estimate: Estimate, equations: Floats, weights: Floats) -> None:
-    distance = np.linalg.norm(weights @ equations @ _root(estimate.inverse_information))
+    left = weights @ equations - Penalty.of(estimate).matrix @ estimate.parameters
+    distance = np.linalg.norm(left @ _root(estimate.inverse_information))
     if distance > _FARTHEST * np.sqrt(weights.mean() if estimate.se == "robust" else 1):
         raise ModelError("A score test needs the data that were fitted, and these are not.")
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+import numpy as np
+
 from jointsurv.arrays import Floats, Numbers
 
 
@@ -15,6 +17,14 @@ class Events:
     quantiles: Callable[[Floats], Floats]  # Of the cause's event times.
     pooled_quantiles: Callable[[Floats], Floats]  # Of all causes' event times.
     span: tuple[float, float]  # The earliest entry and the last exit.
+
+    def shared_quantiles(self, places: Floats) -> Floats:
+        """Causes share knots, which is faster, where each has events all along them."""
+        own = self.quantiles(places)
+        pooled = self.pooled_quantiles(places)
+        apart = len(places) // 5
+        alike = np.all(own[:-apart] < pooled[apart:]) and np.all(own[apart:] > pooled[:-apart])
+        return pooled if alike else own
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,11 @@ class Baseline:
     def cuts(self) -> tuple[float, ...]:
         """Where its functions are not smooth."""
         return self.knots
+
+    @property
+    def roughness(self) -> Floats:
+        """Rows by parameters, whose squared product with those is penalised."""
+        return np.empty((0, len(self.names)))
 
     def functions(self, elapsed: Floats) -> list[Floats]:
         """Its functions of time, without the intercept."""

@@ -34,12 +34,9 @@ class Spline(Baseline):
             below = [end for end in (first, events.span[0]) if end < knots[0]]
             above = [end for end in (last, events.span[1]) if end > knots[-1]]
             return cls(tuple(float(knot) for knot in (*below[:1], *knots, *above[:1])))
-        # Causes share knots, which is faster, where each has events all along them.
-        own, pooled = events.quantiles(cls._PLACES), events.pooled_quantiles(cls._PLACES)
-        alike = np.all(own[:-1] < pooled[1:]) and np.all(own[1:] > pooled[:-1])
         count = events.count if knots is None else 8
         chosen = next(places for fewest, places in cls._CHOICES.items() if count >= fewest)
-        found = np.unique((pooled if alike else own)[chosen])
+        found = np.unique(events.shared_quantiles(cls._PLACES)[chosen])
         return cls(tuple(found.tolist()) if len(found) > 1 else ())
 
     @property
