@@ -22,6 +22,7 @@ from jointsurv.diagnostics.flags import flags
 from jointsurv.errors import ConvergenceWarning, ModelError
 from jointsurv.estimation.fitting import FitOptions, estimate
 from jointsurv.fit import Fit
+from jointsurv.fit.comparisons import compare
 from jointsurv.io.files import PathLike
 from jointsurv.kernel import MAX_RANK
 from jointsurv.likelihood.prepared import Likelihood
@@ -80,6 +81,9 @@ class JointModel(Specification):
             `"diagonal"`.
         mass_points: For discrete random effects: their number, or
             `{"points": [...], "probabilities": [...]}` with either left out to be estimated.
+        classes: The number of latent classes. `latent` is then a factor in any formula, as in
+            `t * latent`, `value(y):latent` or `strata(latent)`.
+        membership: A formula for the log odds of each class at the origin, such as `"~ x"`.
         censored: The status that means censoring. The default is 0.
         id: The subject id column, where no bar term names it. The default is `"id"`.
         recurrent: `{name: formula}` for events that can happen many times. With a frailty in one,
@@ -152,7 +156,7 @@ class JointModel(Specification):
             allow_early_visits: Accept a cohort in which every visit precedes entry.
             fixed: Parameters to hold at given values.
             start: A fit, or parameters, to start from. Those that this model lacks are ignored.
-            n_starts: How many starts to try when mass points are estimated.
+            n_starts: How many starts to try for mass points or latent classes.
             max_steps: The most Newton steps on the whole cohort.
             max_rank: The most directions of the random effects to integrate over. More are slow.
             checkpoint: A file to record each step in, and to resume from if it exists.
@@ -221,15 +225,36 @@ class JointModel(Specification):
         treatment. One that did not converge is left empty, with a warning.
         """
         tables = {}
+        numbered: dict[str, Fit] = {}  # A start that keeps latent classes under the same numbers.
         for handling, treatment in ENTRY_TREATMENTS.items():
             # Knots on the common clock mean nothing once clocks are reset.
             knots = None if treatment.restarts and not self.entry.restarts else self.knots
             fit = self.replace(entry_handling=handling, knots=knots).fit(
-                visits, subjects, **options
+                visits, subjects, **(options if treatment.restarts else options | numbered)
             )
+            if fit.search and fit.converged and not numbered:
+                numbered = {"start": fit}
             table = pd.DataFrame({"estimate": fit.params, "std_error": fit.std_errors})
             tables[handling] = table if fit.converged else table * float("nan")
         return pd.concat(tables, axis=1, names=["entry_handling", None], sort=False)
+
+    def compare_classes(self, visits: Any, subjects: Any = None, **options: Any) -> pd.DataFrame:
+        """Fit with every number of latent classes up to the model's own, with `fit`'s options.
+
+        Returns `compare`'s table, with a row for each number of `classes`. One that did not
+        converge has only its `failure`.
+        """
+        if self.classes is None:
+            raise ModelError("Give the model the most latent classes to try, as classes=.")
+        counts = pd.RangeIndex(1, self.classes + 1, name="classes")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            fits = [self.replace(classes=k).fit(visits, subjects, **options) for k in counts]
+        converged = {f"{fit.model.classes} classes": fit for fit in fits if fit.converged}
+        if not converged:
+            raise ModelError(f"No fit converged. With one class: {fits[0].failure}")
+        table = compare(converged).set_index("classes").reindex(counts)
+        return table.assign(failure=[fit.failure or "" for fit in fits])
 
     def simulate(
         self,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 
 from jointsurv.arrays import Floats
 from jointsurv.data.assembly import DataOptions
@@ -14,8 +15,15 @@ from jointsurv.data.shards import split
 from jointsurv.design.layout import Layout
 from jointsurv.design.learning import learn
 from jointsurv.errors import ConvergenceWarning, ModelError
+from jointsurv.estimation.class_labels import ClassLabels
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.refit import refit
+from jointsurv.estimation.start import find_start
+from jointsurv.prediction.posterior import by_shard, factors
+
+
+def _class_chances(estimate: Estimate, cohort: Cohort) -> Floats:
+    return np.asarray(by_shard(cohort, lambda shard: factors(estimate, shard).shares.T))
 
 
 def _refit(estimate: Estimate, cohort: Cohort, reading: DataOptions, origin: float) -> Estimate:
@@ -26,7 +34,19 @@ def _refit(estimate: Estimate, cohort: Cohort, reading: DataOptions, origin: flo
     if origin == cohort.origin and census == estimate.census:
         return estimate
     layout = Layout(spec, learn(spec, shards, list(census.events)))
-    return refit(estimate, shards, layout=layout, census=census, warm=False)
+    other = refit(estimate, shards, layout=layout, census=census, warm=False)
+    if other.search is None or other.failure:
+        return other
+    # The largest class at another origin may be another class.
+    chances = [
+        _class_chances(estimate, cohort),
+        _class_chances(other, replace(cohort, origin=origin)),
+    ]
+    order = linear_sum_assignment(chances[0].T @ chances[1], maximize=True)[1]
+    if np.all(np.diff(order) > 0):
+        return other
+    labels = ClassLabels(layout, find_start(layout, shards, other.held).class_metric)
+    return refit(replace(other, parameters=labels.renumbered(other.parameters, order)), shards)
 
 
 def _comparable(estimate: Estimate) -> pd.DataFrame:
@@ -36,7 +56,7 @@ def _comparable(estimate: Estimate) -> pd.DataFrame:
         estimate.layout.parameters.index,
     )
     kept = np.ones(len(table), dtype=bool)
-    for cause in estimate.layout.causes:
+    for cause in estimate.layout.processes:
         kept[cause.baselines[0].start : cause.baselines[-1].stop] = False
     return table[kept]
 

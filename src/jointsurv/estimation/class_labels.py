@@ -32,6 +32,15 @@ class ClassLabels:
     layout: Layout
     metric: Floats  # Within one class. Vectors at no distance are the same model.
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether renumbering is. A marker with no intercept has class 0's level as its zero.
+
+        A hazard that reads that level then changes with the numbering, and must be fitted again.
+        """
+        followed = {marker.name for marker in self.layout.spec.followed_markers}
+        return all(m.family.has_intercept for m in self.layout.markers if m.name in followed)
+
     def log_odds(self, parameters: Floats) -> Floats:
         """The membership coefficients: classes by columns."""
         assert self.layout.membership is not None
@@ -40,7 +49,7 @@ class ClassLabels:
     def joined(self, vectors: Floats, log_odds: Floats) -> Floats:
         """The parameters that give the classes these vectors and these membership coefficients.
 
-        It is least squares, and exact where the model allows, as it does for any renumbering.
+        It is least squares, and exact where the model allows.
         """
         scales, membership = self.layout.class_scales, self.layout.membership
         assert membership is not None

@@ -48,6 +48,7 @@ _UNGUARDED = (
     'The entry check failed, so the maximum is not to be trusted (estimator="likelihood" gives '
     "it). Improve the markers' means, or simplify the hazards. "
 )
+_SAME_MAXIMUM = 0.01
 ESTIMATORS = ("auto", "likelihood", "guarded")
 
 
@@ -167,6 +168,8 @@ class _Fitting:
             )
             search = ClassSearch(self.rough_fit, self.whole, self.labels, constrained)
             best, self.search = search.best(candidates[0], options.n_starts)
+            if not self.labels.is_exact:
+                return best
             return self.labels.from_largest(best, self.whole.objective.cohorts, self.held)
         return constraints.in_order(layout, self.rough_fit.explore(candidates), self.held)
 
@@ -277,7 +280,8 @@ def estimate(
         ordered = fitting.labels.from_largest(found.parameters, shards, found.held)
         if ordered is found.parameters:
             return found
-        # Classes of about one size changed places after the search.
+        # Classes of about one size changed places after the search, or it could not order them.
         start = layout.parameters.series(layout.parameters.to_natural(ordered))
         again = estimate(layout, shards, census, replace(options, start=start, checkpoint=None))
-        return replace(again, search=found.search)
+        is_worse = again.failure or again.loglik < found.loglik - _SAME_MAXIMUM
+        return found if is_worse else replace(again, search=found.search)

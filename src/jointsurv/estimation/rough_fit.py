@@ -37,10 +37,10 @@ def _subsample(cohort: Cohort, size: int) -> Cohort:
     return replace(chosen, weights=weights / weights.mean())
 
 
-def subsampled(whole: WeightedCohort, least: int = 600) -> WeightedCohort:
+def subsampled(whole: WeightedCohort) -> WeightedCohort:
     """A subsample, or the whole cohort if that is not much larger."""
     layout = whole.objective.layout
-    size = int(max(least, 5 * len(layout.parameters), 6 * np.sqrt(whole.subjects)))
+    size = int(max(600, 5 * len(layout.parameters), 6 * np.sqrt(whole.subjects)))
     if whole.subjects < 2 * size:
         return whole
     cohort = whole.objective.cohorts.first(_subsample, size)

@@ -13,6 +13,14 @@ from jointsurv.prediction import populations, states
 from jointsurv.prediction.populations import Population, Setting
 from jointsurv.prediction.quantities import Kind
 
+# On the logit scale, the band of a risk that nears 1 would reach down to 0.
+_LOG_CUMULATIVE_HAZARD = Scale(
+    lambda risk: np.log(-np.log1p(-risk)),
+    lambda log: -np.expm1(-np.exp(log)),
+    lambda risk: 1 / ((risk - 1) * np.log1p(-risk)),
+    (0, 1),
+)
+
 
 @dataclass(frozen=True)
 class Curves:
@@ -65,7 +73,7 @@ def incidence(curves: Curves, setting: Setting, level: float | None) -> pd.DataF
         "survival": np.broadcast_to(found[:, -1:], found.shape),
     }
     if z is not None:
-        columns |= _band(found, curves.slopes(setting), z, SCALES["logit"])
+        columns |= _band(found, curves.slopes(setting), z, _LOG_CUMULATIVE_HAZARD)
     return curves.tidy("cause", columns)
 
 
