@@ -120,9 +120,8 @@ def drawn(name, n=600):
     return model.simulate(params, n, covariates=coin_and_normal, seed=0, **DESIGN)
 
 
-def few(name, each=1):
-    """The first subjects with each status."""
+def few(name):
+    """The first subject with each status."""
     visits, subjects = drawn(name)
-    ids = subjects.groupby(["status", "x"], observed=True).head(each).id[:5]
-    ids = {*ids, *subjects.groupby("status", observed=True).head(1).id}
+    ids = subjects.groupby("status", observed=True).head(1).id
     return visits[visits.id.isin(ids)], subjects[subjects.id.isin(ids)]

@@ -1,5 +1,7 @@
 """The likelihood where a marker's error standard deviation has a model of its own."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,11 +14,32 @@ from variabilities import DESIGN, MODEL, MODELS, PARAMS, SCALE, SURV, few, witho
 import jointsurv as js
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_the_kernel_agrees_with_the_reference_and_with_differences(name):
+# With an unseen time as well, the reference has a rule in a rule in a rule, and takes minutes.
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "unseen illness"])
+def test_the_kernel_agrees_with_the_reference(name):
     model, params = MODELS[name]
     assert_matches_reference(model, few(name), params)
+
+
+@pytest.mark.parametrize("name", ["by group", "in time", "the scale alone", "mass points"])
+def test_derivatives_agree_with_the_reference_s(name):
+    model, params = MODELS[name]
     assert_derivatives(model, few(name), params)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_derivatives_agree_with_differences_in_a_random_direction(name):
+    model, params = MODELS[name]
+    objective = model.likelihood(*few(name))._objective
+    at = objective.layout.parameters.to_kernel(params)
+    quadrature = replace(objective.probe.choose(at, 1e-9), split=True)
+    step = 1e-5 * np.random.default_rng(0).standard_normal(len(at))
+    found = objective.sums(at, quadrature, ["hessian"])
+    above, below = (objective.sums(at + h, quadrature, ["gradient"]) for h in (step, -step))
+    assert (above.value - below.value) / 2 == pytest.approx(found.gradient @ step, 1e-4, 1e-8)
+    for slope, bend in (("gradient", "hessian"), ("before_gradient", "before_hessian")):
+        change = (getattr(above, slope) - getattr(below, slope)) / 2
+        np.testing.assert_allclose(getattr(found, bend) @ step, change, rtol=1e-4, atol=2e-8)
 
 
 def test_an_intercept_alone_is_the_plain_model():

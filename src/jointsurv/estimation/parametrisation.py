@@ -8,6 +8,7 @@ import numpy as np
 from jointsurv.arrays import Floats, Ints, Numbers, jacobian, weighted_hessian
 from jointsurv.design.parameters import Parameters
 from jointsurv.spec.blocks import Block
+from jointsurv.spec.distributions import Normal, Pivoted
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,35 @@ class _Constrained:
     def kernel(self, x: Numbers) -> Numbers:
         return self.block.from_natural(self.natural(x))
 
+    def of(self, kernel: Floats) -> Floats:
+        return np.asarray(self.block.to_natural(kernel)[self.free])
+
+    def allows(self, x: Floats) -> bool:
+        return self.block.allows(self.natural(x))
+
+
+@dataclass(frozen=True)
+class _Reordered:
+    """A covariance with leading effects, which moves as its Cholesky factor in the plain order.
+
+    A leading effect may have almost no variance. The likelihood is then nearly constant as its
+    factor turns into the others, and Newton's method would creep round that circle.
+    """
+
+    block: Normal
+    plain: Normal
+    where: slice
+    coordinates: Ints
+
+    def kernel(self, x: Numbers) -> Numbers:
+        return self.block.restated(x, self.plain)
+
+    def of(self, kernel: Floats) -> Floats:
+        return self.plain.restated(kernel, self.block)
+
+    def allows(self, x: Floats) -> bool:
+        return True
+
 
 class Parametrisation:
     """One coordinate for each free parameter: on the kernel's scale, where its block allows."""
@@ -40,7 +70,7 @@ class Parametrisation:
             moves[where][list(block.dependent)] = False
         self.places = np.flatnonzero(moves)
         coordinate = np.cumsum(moves) - 1
-        self._constrained = [
+        self._constrained: list[_Constrained | _Reordered] = [
             _Constrained(
                 block,
                 where,
@@ -51,15 +81,20 @@ class Parametrisation:
             for block, where in parameters.blocks
             if not moves[where].all()
         ]
+        self._constrained += [
+            _Reordered(block, Pivoted(block, np.arange(block.size)), where, coordinate[where])
+            for block, where in parameters.blocks
+            if moves[where].all() and isinstance(block, Normal) and any(block.rows < block.columns)
+        ]
 
     def frees(self, where: slice) -> bool:
         """Whether all of those parameters are coordinates as they stand."""
-        return bool(np.isin(range(where.start, where.stop), self.places).all())
+        return not any(part.where == where for part in self._constrained)
 
     def coordinates(self, parameters: Floats) -> Floats:
         x = parameters[self.places]
         for part in self._constrained:
-            x[part.coordinates] = part.block.to_natural(parameters[part.where])[part.free]
+            x[part.coordinates] = part.of(parameters[part.where])
         return x
 
     def parameters(self, x: Floats) -> Floats:
@@ -68,9 +103,7 @@ class Parametrisation:
         parameters[self.places] = x
         for part in self._constrained:
             own = x[part.coordinates]
-            parameters[part.where] = (
-                part.kernel(own) if part.block.allows(part.natural(own)) else np.nan
-            )
+            parameters[part.where] = part.kernel(own) if part.allows(own) else np.nan
         return parameters
 
     def jacobian(self, x: Floats) -> Floats:

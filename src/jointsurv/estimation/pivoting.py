@@ -14,44 +14,10 @@ from jointsurv.arrays import Floats, Ints, Numbers, jacobian
 from jointsurv.design.layout import Layout
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.start import Start
-from jointsurv.spec.distributions import Normal
+from jointsurv.spec.distributions import Normal, Pivoted
 
 # An order is poor if an effect's own deviation is under this share of a later one's.
 _POOR = 0.3
-
-
-def _order(block: Normal) -> Ints:
-    """An effect loads on its own factor and on those of the effects before it."""
-    return np.argsort(np.bincount(block.rows), kind="stable")
-
-
-def _restated(values: Numbers, old: Normal, new: Normal) -> Numbers:
-    """The same covariance under another order. Gram-Schmidt is analytic, and bears singularity."""
-    left = old.triangle(values)
-    root = np.zeros_like(left)
-    for effect in _order(new):
-        row = left[..., effect, :, None]
-        axis = row / np.sqrt((row * row).sum(axis=-2, keepdims=True) + 1e-300)
-        column = left @ axis
-        root[..., effect] = column[..., 0]
-        left = left - column * np.swapaxes(axis, -1, -2)
-    return np.asarray(root[..., new.rows, new.columns])
-
-
-class _Pivoted(Normal):
-    def __init__(self, usual: Normal, order: Ints) -> None:
-        vars(self).update(vars(usual))
-        self._usual = usual
-        place = np.argsort(order)
-        is_kept = place[usual.rows] >= place[usual.columns]
-        self.rows = np.where(is_kept, usual.rows, usual.columns)
-        self.columns = np.where(is_kept, usual.columns, usual.rows)
-
-    def from_natural(self, natural: Numbers) -> Numbers:
-        return _restated(self._usual.from_natural(natural), self._usual, self)
-
-    def allows(self, natural: Floats) -> bool:
-        return self._usual.allows(natural)
 
 
 def better_order(layout: Layout, start: Start, parameters: Floats) -> Ints | None:
@@ -63,7 +29,7 @@ def better_order(layout: Layout, start: Start, parameters: Floats) -> Ints | Non
     scales = np.sqrt(np.diag(start.metric)[layout.random][: block.size])
     root = scales[:, None] * block.triangle(parameters[layout.random])
     # By effect and factor: the deviation that the effect has left when that factor's turn comes.
-    order = _order(block)
+    order = block.order
     left = np.sqrt(np.cumsum(root[:, order[::-1]] ** 2, axis=1))[:, ::-1]
     shares_factor = block.triangle(np.ones(len(block.rows)))[:, order] > 0
     if np.all(np.abs(np.diag(root))[order] >= _POOR * (left * shares_factor).max(axis=0)):
@@ -82,7 +48,7 @@ def pivoted(usual: Layout, order: Ints) -> Layout:
     assert isinstance(usual.distribution, Normal)
     layout = copy.copy(usual)
     vars(layout).pop("loadings", None)
-    layout.distribution = _Pivoted(usual.distribution, order)
+    layout.distribution = Pivoted(usual.distribution, order)
     layout.parameters = copy.copy(usual.parameters)
     layout.parameters.blocks = [
         (layout.distribution if where == usual.random else block, where)
@@ -99,7 +65,7 @@ def restated(parameters: Numbers, old: Layout, new: Layout) -> Numbers:
     assert isinstance(new.distribution, Normal)
     found = parameters.copy()
     own = parameters[..., old.random]
-    found[..., new.random] = _restated(own, old.distribution, new.distribution)
+    found[..., new.random] = new.distribution.restated(own, old.distribution)
     return found
 
 

@@ -21,6 +21,7 @@ from jointsurv.design.scale import ScaleModel
 from jointsurv.errors import DataError
 from jointsurv.estimation import extremes, far_origin
 from jointsurv.estimation.identification import refuse_collinear
+from jointsurv.spec.families.gaussian import ScaledGaussian
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ def _marker_gram(cohort: Cohort, marker: MarkerModel) -> _Gram:
     matrix[1] = marker.family.working(found.observed)
     for offset in columns.offsets:
         matrix[1] -= offset.evaluate(found.points)
+    if isinstance(marker.family, ScaledGaussian) and len(found.points):
+        # Such a model takes a gross error for one erratic subject, so it must not set the units.
+        low, high = np.quantile(matrix[1], [0.01, 0.99])
+        if high > low:
+            matrix[1] = np.clip(matrix[1], 2 * low - high, 2 * high - low)
     levels = found.values[: len(found.values) * bool(marker.levels)].astype(int)
     return _Gram.of(matrix, np.bincount(levels, minlength=len(marker.levels)).astype(float))
 

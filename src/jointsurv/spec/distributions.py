@@ -98,6 +98,23 @@ class Normal(Distribution):
         self.rows = np.array([*range(self.size), *(j for _, j in pairs)], dtype=np.int64)
         self.columns = np.array([*range(self.size), *(i for i, _ in pairs)], dtype=np.int64)
 
+    @property
+    def order(self) -> Ints:
+        """An effect loads on its own factor and on those of the effects before it."""
+        return np.argsort(np.bincount(self.rows), kind="stable")
+
+    def restated(self, values: Numbers, old: "Normal") -> Numbers:
+        """Values from another order. Gram-Schmidt is analytic, and bears singularity."""
+        left = old.triangle(values)
+        root = np.zeros_like(left)
+        for effect in self.order:
+            row = left[..., effect, :, None]
+            axis = row / np.sqrt((row * row).sum(axis=-2, keepdims=True) + 1e-300)
+            column = left @ axis
+            root[..., effect] = column[..., 0]
+            left = left - column * np.swapaxes(axis, -1, -2)
+        return np.asarray(root[..., self.rows, self.columns])
+
     def triangle(self, values: Numbers) -> Numbers:
         """The values laid out as a matrix, which is lower triangular if no effect is leading."""
         matrix = np.zeros((*values.shape[:-1], self.size, self.size), dtype=values.dtype)
@@ -175,6 +192,24 @@ class Normal(Distribution):
                 rest = "a combination of " * (len(others) > 1) + listing(others)
                 found.append(f"{names[j]} has a correlation of 1 or -1 with {rest}")
         return found
+
+
+class Pivoted(Normal):
+    """The same distribution, factorised in another order."""
+
+    def __init__(self, usual: Normal, order: Ints) -> None:
+        vars(self).update(vars(usual))
+        self._usual = usual
+        place = np.argsort(order)
+        is_kept = place[usual.rows] >= place[usual.columns]
+        self.rows = np.where(is_kept, usual.rows, usual.columns)
+        self.columns = np.where(is_kept, usual.columns, usual.rows)
+
+    def from_natural(self, natural: Numbers) -> Numbers:
+        return self.restated(self._usual.from_natural(natural), self._usual)
+
+    def allows(self, natural: Floats) -> bool:
+        return self._usual.allows(natural)
 
 
 class MassPoints(Distribution):

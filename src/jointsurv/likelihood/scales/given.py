@@ -71,7 +71,7 @@ class Scaled:
                 coefficients[each.function] += self.value_of(each) * constant
         return coefficients
 
-    def _loadings(self) -> Floats:
+    def loadings(self) -> Floats:
         """Each log sigma's coefficients on the factors."""
         loadings = np.zeros((len(self.scales), len(self.factors)))
         for each in self.directions:
@@ -125,7 +125,7 @@ class Scaled:
             structure.rewritten(self.problem.structure, self.shapes, linearised),
             self._weighted(coefficients, linearised, by),
             np.array([own[0] for own in coefficients]),
-            self._loadings(),
+            self.loadings(),
             sum((rows.totals[1:] * own[1:]).sum(axis=0) for rows, own in pairs),
         )
 

@@ -22,6 +22,7 @@ from jointsurv.likelihood.scales.rule import Rule, first_radius, log_sums, settl
 from jointsurv.likelihood.scales.structure import ScaleShape
 
 _DERIVATIVES = {"gradient", "hessian", "scores"}
+_USUAL_VARIANCE = 0.25**2
 _NUMBERS_A_NODE = 48  # About what the kernel is given and gives back.
 
 
@@ -155,6 +156,14 @@ class _Sum:
         return kernel.Result(**found)
 
 
+def _for_spread(quadrature: Quadrature, loadings: Floats) -> Quadrature:
+    """Finer where a scale hardly varies, as its correlations then move the likelihood little."""
+    variances = (loadings**2).sum(axis=1)
+    least = variances[variances > 0].min(initial=_USUAL_VARIANCE)
+    tolerance = quadrature.tolerance * max(least / _USUAL_VARIANCE, 1e-4)
+    return replace(quadrature, tolerance=max(tolerance, min(quadrature.tolerance, 1e-10)))
+
+
 def _one_each(factors: Floats) -> Rule:
     zeros = np.zeros(len(factors))
     return Rule(Nodes(np.arange(len(factors)), factors), zeros, zeros)
@@ -200,6 +209,7 @@ class ScaledMember(Member):
         weights: Floats | None,
     ) -> kernel.Result:
         scaled = Scaled(self.problem, self.scales, tuple(map(self._shape, self.scales)), values)
+        quadrature = _for_spread(quadrature, scaled.loadings())
         found = _Sum(scaled, quadrature, outputs, weights)
         count, size = len(self.problem.constants), len(scaled.factors)
         known = self.scales[0].known_factors
