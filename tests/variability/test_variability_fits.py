@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from support import assert_same_fit, coin_and_normal, fitted, pbc, simulated, z_scores
+from support import assert_same_fit, coin_and_normal, pbc, z_scores
 from variabilities import DESIGN, MODEL, MODELS, PARAMS, SCALE, SURV, drawn
 
 import jointsurv as js
@@ -28,11 +28,10 @@ def test_simulated_parameters_are_recovered(name):
 
 
 def test_the_guarded_estimates_recover_them_too():
-    fit = MODEL.fit(
-        *simulated("variability", 1000), estimator="guarded", start=fitted("variability")
-    )
+    fit = MODEL.fit(*drawn("the case", 400), estimator="guarded", start=fit_of("the case"))
     assert fit.converged
     assert z_scores(fit, PARAMS).abs().max() < 3.5
+    assert fit.martingale_residuals().groupby("cause").residual.sum().abs().max() < 0.05
 
 
 def test_a_variance_by_group_is_each_group_s_own():
@@ -108,7 +107,6 @@ def test_selection_favours_the_steady():
     fit = fit_of("the case")
     entrants = fit.random_effects(given="entry")
     assert entrants[entrants.effect == f"{SCALE}:Intercept"]["mean"].mean() < -0.01
-    assert fit.martingale_residuals().groupby("cause").residual.sum().abs().max() < 1.5
     assert abs(fit.marker_residuals().pearson.mean()) < 0.05
     means = fit.mean_trajectory([0, 2])["mean"]
     np.testing.assert_allclose(means, fit.params["y"] @ np.array([[1, 1], [0, 2]]), atol=1e-5)
