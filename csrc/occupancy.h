@@ -123,8 +123,9 @@ class Occupancy {
     }
   }
 
-  // The chance of being in a state that can be left.
+  // The chance of being in a state that can be left, or in the only state.
   Vec living() const {
+    if (flow_.n_states == 1) return Vec(1.0);
     Vec total(0.0);
     for (int s : sources_) {
       if (s < flow_.n_states) total += level_[0][s];

@@ -68,6 +68,28 @@ def test_a_baseline_that_resets_is_on_its_own_clock():
     np.testing.assert_allclose(table.hazard, rate * shape * table.time ** (shape - 1))
 
 
+def test_recurrences_that_no_event_ends_are_a_poisson_process():
+    _, subjects, events = cohort_of(RECURRENT)
+    subjects = subjects.assign(status=0)
+    model = js.JointModel(
+        None,
+        "Surv(entry, exit, status) ~ 1",
+        recurrent={"admission": "~ 1"},
+        time="t",
+        baseline="exponential",
+    )
+    fit = model.fit(None, subjects, events=events)
+    rate = len(events) / (subjects.exit - subjects.entry).sum()
+    assert fit.params.item() == pytest.approx(np.log(rate), abs=1e-5)
+    assert fit.std_errors.item() == pytest.approx(len(events) ** -0.5, rel=1e-3)
+    assert fit.flags().empty
+    assert fit.mean_recurrences([3.0]).expected.item() == pytest.approx(3 * rate, rel=1e-4)
+    with pytest.raises(js.ModelError, match="only recurrent events"):
+        fit.cumulative_incidence([3.0])
+    with pytest.raises(js.DataError, match=r"write Surv\(...\) ~ 1"):
+        model.replace(event="Surv(entry, exit, status) ~ x").fit(None, subjects, events=events)
+
+
 SIMPLE = js.JointModel(
     None,
     "Surv(entry, exit, status) ~ x",

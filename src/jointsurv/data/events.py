@@ -40,6 +40,8 @@ class EventReader:
         kept = subjects.keep[subject] & is_news
         outside = kept & (early | (time > self._periods.end[subject]))
         problem = f"'{name}' is outside follow-up, which is after entry and up to exit,"
+        if 4 * outside.sum() > len(outside) >= 20:
+            problem += " (are they on one clock?)"
         self._leave_out(subjects.ids[subject[outside]], problem, "events_outside_follow_up")
         self._found[name].append((subject[kept & ~outside], time[kept & ~outside]))
 

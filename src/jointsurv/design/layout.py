@@ -16,6 +16,7 @@ from jointsurv.design.predictor import Predictor, Term, expressions_in
 from jointsurv.design.process import Process
 from jointsurv.design.scale import ScaleModel
 from jointsurv.design.time_rule import TimeRule
+from jointsurv.errors import ModelError
 from jointsurv.kernel import ONE
 from jointsurv.spec import expressions
 from jointsurv.spec.model import Specification
@@ -59,6 +60,10 @@ class Layout:
         ]
         # Those that compete to be a subject's first event, and so select who enters.
         self.causes = [process for process in self.processes if process.exposure.selects]
+
+    def require_causes(self, purpose: str) -> None:
+        if not self.causes:
+            raise ModelError(f"This model has only recurrent events, so it has no {purpose}.")
 
     @property
     def by_exposure(self) -> list[list[Process]]:

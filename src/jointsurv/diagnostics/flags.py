@@ -223,7 +223,8 @@ def flags(estimate: Estimate, shards: Shards[Cohort]) -> tuple[Flag, ...]:
     earliest = np.hstack([part.earliest for part in parts])
     found = list(without_data(estimate))
     if not estimate.failure:
-        found += _late_entry(estimate, shards, subjects, delayed, earliest[0]) if delayed else ()
+        if delayed and estimate.layout.causes:
+            found += _late_entry(estimate, shards, subjects, delayed, earliest[0])
         found += _unexpected_events(estimate, shards, subjects)
     found += _small_risk_sets(earliest, subjects)
     found += _thin_markers(estimate, np.sum([part.thin for part in parts], axis=0) / subjects)

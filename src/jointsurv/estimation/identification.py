@@ -92,9 +92,11 @@ def refuse_empty(
     for cause in layout.processes:
         if not census.events.get(cause.label) and not set(cause.intercepts) <= set(held):
             occur = listing(name for name, count in census.events.items() if count)
+            only_recur = census.censored == census.subjects and cause.exposure.selects
+            remedy = " If nothing but censoring ends follow-up, write Surv(...) ~ 1." * only_recur
             raise DataError(
                 f"The {cause.exposure.noun} '{cause.label}' has no events. Those in '{status}' "
-                f"are: {occur}."
+                f"are: {occur}.{remedy}"
             )
     for marker in layout.markers:
         if not census.values[marker.name]:

@@ -145,6 +145,7 @@ def extrapolation(
             in the fitted data. Give a later time if only a few entered so early.
     """
     estimate = usable(fit, "the extrapolated hazard")
+    estimate.layout.require_causes("hazard before entry")
     if before is not None and not np.isfinite(before):
         raise ModelError("before must be a finite number.")
     with examining(fit, visits, subjects, events) as cohort:
@@ -217,6 +218,7 @@ def cox_snell_residuals(
     `cumulative_hazard` is close to the `residual` itself.
     """
     estimate = usable(fit, "residuals")
+    estimate.layout.require_causes("Cox-Snell residuals")
     with examining(fit, visits, subjects, events) as cohort:
         return residuals.cox_snell(estimate, cohort)
 
@@ -247,6 +249,7 @@ def incidence_check(
         level: Of the pointwise interval.
     """
     estimate = usable(fit, "incidence curves")
+    estimate.layout.require_causes("incidence of a cause")
     z = critical_value(level, estimate.cluster_df)
     with examining(fit, visits, subjects, events) as cohort:
         return fitted_and_observed(estimate, cohort, start, _sorted(times), z)

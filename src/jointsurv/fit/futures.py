@@ -106,7 +106,7 @@ def state_occupancy(
     Everyone is in the first state at `start`, and has never left it. Arguments, and the columns
     that `level` adds, are those of `cumulative_incidence`.
     """
-    at = checked_setting(at, fit.model.hazard_covariates, "The hazards do")
+    at = checked_setting(fit, at, of_hazards=True)
     with using_threads(fit.threads):
         found = curves_of(fit, "state", times, start, at, visits, subjects)
         return curves.futures(found, "chances", at, level)
@@ -127,7 +127,7 @@ def mean_recurrences(
     They are counted from `start`, as if everyone entered then, and stop at death. Arguments, and
     the columns that `level` adds, are those of `cumulative_incidence`.
     """
-    at = checked_setting(at, fit.model.hazard_covariates, "The hazards do")
+    at = checked_setting(fit, at, of_hazards=True)
     with using_threads(fit.threads):
         found = curves_of(fit, "recurrences", times, start, at, visits, subjects)
         return curves.futures(found, "recurrences", at, level)

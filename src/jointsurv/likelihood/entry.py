@@ -25,8 +25,8 @@ class EntrySplit:
     def __init__(self, layout: Layout) -> None:
         self._size = len(layout.parameters)
         everyone = np.arange(self._size)
-        selecting = np.concatenate([everyone[cause.coefficients] for cause in layout.causes])
-        self.places: Ints = np.setdiff1d(selecting, layout.frailty_coefficients)
+        selecting = [place for cause in layout.causes for place in everyone[cause.coefficients]]
+        self.places: Ints = np.setdiff1d(np.array(selecting, np.int64), layout.frailty_coefficients)
         # By class: what the parameters and their copies are multiplied by.
         self.scales = layout.class_scales[:, np.append(everyone, self.places)]
         copies = range(self._size, self._size + len(self.places))

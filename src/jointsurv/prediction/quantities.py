@@ -125,6 +125,7 @@ def log_hazards(
 
 
 def _causes(estimate: Estimate) -> list[str]:
+    estimate.layout.require_causes("incidence of a cause")
     return [cause.label for cause in estimate.layout.causes]
 
 

@@ -101,4 +101,5 @@ def risks(
     subject, on the formulas' clock and from the landmark on. `others` are further parameter
     vectors. With `quantiles`, only those are kept of the risks under them.
     """
+    estimate.layout.require_causes("risk of a cause")
     return in_batches(partial(_in_stages, estimate), "risks", known, horizons, others, quantiles)

@@ -119,11 +119,11 @@ def _entry(estimate: Estimate, cohort: Cohort, at_risk: Figure) -> Chapter:
     return chapter
 
 
-def _checks(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
+def _first_events(estimate: Estimate, cohort: Cohort, level: float) -> list[Figure]:
     spec = estimate.layout.spec
     z = critical_value(level, estimate.cluster_df)
     incidence = fitted_and_observed(estimate, cohort, None, None, z)
-    figures = [
+    return [
         Figure(
             "Cumulative incidence",
             f"Each fitted curve should stay mostly inside the pointwise {100 * level:g}% band of "
@@ -135,6 +135,13 @@ def _checks(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
             "For any event, given what is known at entry. The steps should follow the diagonal.",
             partial(checks.cox_snell, table=residuals.cox_snell(estimate, cohort)),
         ),
+    ]
+
+
+def _checks(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
+    spec = estimate.layout.spec
+    figures = [
+        *(_first_events(estimate, cohort, level) if estimate.layout.causes else ()),
         Figure(
             "Martingale residuals",
             "Events less their expected number, for each subject. Each group's 95% interval "
@@ -160,7 +167,7 @@ def chapters(estimate: Estimate, cohort: Cohort, level: float) -> list[Chapter]:
     follow_up = Chapter("Follow-up", [_at_risk(estimate, cohort)])
     if estimate.failure:
         return [follow_up]
-    delayed = np.any(cohort.entry > cohort.origin)
+    delayed = estimate.layout.causes and np.any(cohort.entry > cohort.origin)
     middle = _entry(estimate, cohort, follow_up.figures[0]) if delayed else follow_up
     found = [_hazards(estimate, cohort, level), middle, _checks(estimate, cohort, level)]
     if estimate.classes and (by_class := _classes(estimate, cohort, level)).figures:

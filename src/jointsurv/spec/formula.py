@@ -44,6 +44,11 @@ class RightSide:
     strata: tuple[Factor, ...]
 
     @property
+    def is_empty(self) -> bool:
+        """Whether it has nothing but an intercept."""
+        return not (any(self.terms) or self.random or self.offsets or self.strata)
+
+    @property
     def links(self) -> list[AssociationTerm]:
         return [factor.link for term in self.terms for factor in term if factor.link]
 
