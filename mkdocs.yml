@@ -30,6 +30,7 @@ nav:
       - origin.md
       - models.md
       - histories.md
+      - classes.md
       - formulas.md
   - Using it:
       - data.md

@@ -95,6 +95,13 @@ def test_knots_levels_and_counts_are_those_of_the_whole_cohort(client, tables):
         fit.random_effects()
 
 
+def test_latent_classes(client):
+    model, data = case("latent-classes").model, simulated("latent-classes", 500)
+    model = model.replace(event="Surv(entry, exit, status) ~ latent")
+    fit = assert_same_on_cluster(model, *data, n_starts=2)
+    np.testing.assert_allclose(fit.class_shares(), fit.class_shares(*data), atol=1e-4)
+
+
 def test_one_long_table_with_text_ids_weights_and_clusters(client, tables):
     long = tables[0].merge(tables[1])
     long = long.assign(id="s" + long.id.astype(str), k=1 + long.id % 3, home=long.id // 4)
