@@ -18,21 +18,24 @@ from numpy.typing import ArrayLike
 
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.columns import shown
+from jointsurv.data.known import Known, known_at
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.inference import critical_value
 from jointsurv.fit import Fit
-from jointsurv.fit.access import any_given, cohort_of, usable
+from jointsurv.fit.access import any_given, cohort_of, require_fitted_causes, usable
 from jointsurv.fit.classes import classes_of
 from jointsurv.fit.effects import checked_setting, curves_of, settings_between
+from jointsurv.fit.predictions import for_intervals
 from jointsurv.prediction import curves as population
 from jointsurv.prediction.curves import Curves
-from jointsurv.prediction.histories import history
+from jointsurv.prediction.histories import history, one_known
 from jointsurv.prediction.landmarks import Landmark
 from jointsurv.prediction.populations import Setting
+from jointsurv.prediction.states import Measure
 from jointsurv.prediction.terms import Units
-from jointsurv.report import checks, classes, curves, genome, views
+from jointsurv.report import checks, classes, curves, futures, genome, views
 from jointsurv.report import forest as forests
-from jointsurv.report.canvas import axes, axes_for, clock_name, text
+from jointsurv.report.canvas import axes, axes_for, clock_name, of_processes, text, with_nouns
 from jointsurv.spec.latent import LATENT
 from jointsurv.spec.model import label
 from jointsurv.threads import using_threads
@@ -44,17 +47,34 @@ if TYPE_CHECKING:
 Settings = Setting | Sequence[Setting] | None
 # Spread evenly over the covariates, this many leave a curve within the width of its line.
 _MOST_AVERAGED = 5_000
+_DRAWS = 200  # Of the parameters, for one subject's bands.
 
 
 def _axes(fit: Fit, ax: Axes | None) -> Axes:
     return axes_for(fit.estimate, ax)
 
 
-def _whole_histories(fit: Fit, visits: Any, subjects: Any) -> Cohort:
-    """The given data, which need no outcomes, or else the fitted data."""
-    if visits is None and subjects is None:
-        return cohort_of(fit, None, None, None)
-    return history(fit.model, visits, subjects, sys.float_info.max)
+def _one_subject(
+    fit: Fit, data: tuple[Any, Any, Any], id: Any, landmark: float, horizon: float, supposing: bool
+) -> tuple[Cohort, Known]:
+    """All of a subject's visits, and what is known at the landmark. Given data need no outcomes.
+
+    With `supposing`, no plain cause has come by then.
+    """
+    spec, is_given = fit.model, any_given(*data)
+    whole = history(spec, *data[:2], sys.float_info.max) if is_given else cohort_of(fit, *data)
+    one = views.one_subject(whole, id)
+    mark = views.own_landmark(one, landmark, horizon)
+    reads_events = is_given and (spec.histories.recurrent or data[2] is not None)
+    if supposing and not (spec.histories.transitions or reads_events):
+        return one, Known(one.until(mark), mark)
+    if not is_given:
+        return one, known_at(spec, one, mark)
+    known = one_known(spec, fit.reading, one.until(mark), data)
+    if supposing:
+        return one, known.supposed(spec)
+    require_fitted_causes(fit, known.cohort)
+    return one, known
 
 
 def _sampled_curves(
@@ -101,6 +121,7 @@ def subject(
     visits: Any = None,
     subjects: Any = None,
     *,
+    events: Any = None,
     id: Any,
     landmark: float,
     horizon: float,
@@ -110,12 +131,15 @@ def subject(
 ) -> Axes:
     """One subject's marker history and forecast, with each cause's risk on a second scale.
 
+    In a multistate model that scale has the chance of being in each later state.
+
     Args:
         fit: A fit that converged.
         visits: As for `Fit.predict_risk`.
         subjects: As for `Fit.predict_risk`, so no exit or status is needed.
+        events: As for `Fit.predict_risk`.
         id: The subject.
-        landmark: The subject is taken to be event-free here. Later visits are drawn hollow.
+        landmark: No plain cause is taken to have come by then. Later visits are drawn hollow.
         horizon: The last time to draw.
         marker: By default, the first. With no markers, only the risks are drawn.
         level: Of the band for the subject's true trajectory.
@@ -125,17 +149,128 @@ def subject(
     spec = fit.model
     critical_value(level)
     clock = clock_name(spec, of_visits=True)
+    scale = "Chance of being in the state" if spec.histories.states else "Risk after the landmark"
     with using_threads(fit.threads):
-        one = views.one_subject(_whole_histories(fit, visits, subjects), id)
-        risks = views.risks(estimate, one, landmark, horizon)
+        one, known = _one_subject(fit, (visits, subjects, events), id, landmark, horizon, True)
+        risks = views.risks(estimate, known, horizon)
         if marker is None and not spec.parsed_markers:
-            return curves.risks(_axes(fit, ax), risks, clock, "Risk after the landmark")
+            return curves.risks(_axes(fit, ax), risks, clock, scale)
         place = _marker_place(fit, marker)
-        seen, forecast = views.trajectory(estimate, one, place, landmark, horizon, level)
+        seen, forecast = views.trajectory(estimate, one, known, place, horizon, level)
     name = shown(spec.parsed_markers[place].response)
     ax = curves.trajectory(_axes(fit, ax), seen, forecast, landmark, clock, name)
-    curves.risks_beside(ax, risks)
+    curves.risks_beside(ax, risks, scale)
     return ax
+
+
+def _subject_future(
+    fit: Fit,
+    measure: Measure,
+    data: tuple[Any, Any, Any],
+    when: tuple[Any, float, float],
+    level: float | None,
+    ax: Axes | None,
+) -> Axes:
+    estimate = usable(fit, "predictions")
+    _, landmark, horizon = when
+    intervals = for_intervals(estimate, level, _DRAWS, 0)
+    with using_threads(fit.threads):
+        _, known = _one_subject(fit, data, *when, False)
+        table = views.futures(estimate, measure, known, horizon, *intervals)
+    name = "Chance of being in the state" if measure == "chances" else "Expected further events"
+    ax = futures.curves(_axes(fit, ax), table, clock_name(fit.model, of_visits=True), name)
+    one = known.cohort
+    followed_from = one.entry[0] + one.shift[0]
+    futures.past(ax, views.past_events(one), followed_from, landmark)
+    return ax
+
+
+def states(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    id: Any,
+    landmark: float,
+    horizon: float,
+    level: float | None = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """One subject's events up to the landmark, and then `Fit.predict_states` up to the horizon.
+
+    Arguments are those of `subject`. With `level=None` there are no bands.
+    """
+    when = (id, landmark, horizon)
+    return _subject_future(fit, "chances", (visits, subjects, events), when, level, ax)
+
+
+def recurrences(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    id: Any,
+    landmark: float,
+    horizon: float,
+    level: float | None = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """As `states`, for `Fit.predict_recurrences`."""
+    when = (id, landmark, horizon)
+    return _subject_future(fit, "recurrences", (visits, subjects, events), when, level, ax)
+
+
+def _population_future(
+    fit: Fit,
+    measure: Measure,
+    data: tuple[Any, Any],
+    when: tuple[ArrayLike | None, float | None],
+    at: Settings,
+    level: float | None,
+    ax: Axes | None,
+) -> Axes:
+    what, name = ("state", "Share") if measure == "chances" else ("recurrences", "Mean events")
+
+    def table_at(setting: Setting) -> pd.DataFrame:
+        checked_setting(fit, setting, of_hazards=True)
+        found = _sampled_curves(fit, what, *when, setting, *data)
+        return population.futures(found, measure, setting, level)
+
+    with using_threads(fit.threads):
+        table = _by_group(at, table_at)
+    return futures.curves(_axes(fit, ax), table, clock_name(fit.model), name)
+
+
+def state_occupancy(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    times: ArrayLike | None = None,
+    start: float | None = None,
+    at: Settings = None,
+    level: float | None = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Population curves from `Fit.state_occupancy`. Arguments are those of `incidence`."""
+    return _population_future(fit, "chances", (visits, subjects), (times, start), at, level, ax)
+
+
+def mean_recurrences(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    times: ArrayLike | None = None,
+    start: float | None = None,
+    at: Settings = None,
+    level: float | None = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """Population curves from `Fit.mean_recurrences`. Arguments are those of `incidence`."""
+    return _population_future(fit, "recurrences", (visits, subjects), (times, start), at, level, ax)
 
 
 def incidence(
@@ -265,9 +400,10 @@ def contrast(
         table = population.contrast(found, first, second, level)
     sides = (_described({name: side[name] for name in between}) for side in (second, first))
     name = f"Difference in {found.kind.noun}\n{text(' less '.join(sides))}"
-    return curves.contrast(
-        _axes(fit, ax), table, clock_name(fit.model), name, found.kind.of_markers
-    )
+    table = of_processes(table, fit.model)
+    if found.kind.part:
+        table = with_nouns(table, dict.fromkeys(table.part, found.kind.part))
+    return curves.contrast(_axes(fit, ax), table, clock_name(fit.model), name)
 
 
 def incidence_check(
@@ -288,6 +424,24 @@ def incidence_check(
     return curves.incidence_check(_axes(fit, ax), table, clock_name(fit.model))
 
 
+def event_check(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    clock: str = "common",
+    groups: int = 8,
+    level: float = 0.95,
+    ax: Axes | None = None,
+) -> Axes:
+    """The ratios of `Fit.event_check`, for the processes whose `clock` is "common", or "reset"."""
+    table = fit.event_check(visits, subjects, events=events, groups=groups, level=level)
+    if (rows := table[table.clock == clock]).empty:
+        raise ModelError(f"clock must be one that the model has: {listing(table.clock.unique())}.")
+    return futures.event_check(_axes(fit, ax), of_processes(rows, fit.model), clock_name(fit.model))
+
+
 def baselines(
     fit: Fit,
     visits: Any = None,
@@ -304,7 +458,9 @@ def baselines(
     )
     no_data = fit.cohort is None and not any_given(visits, subjects, events)
     name = "Hazard at values typical of events" if no_data else "Hazard at typical values"
-    return curves.baselines(_axes(fit, ax), table, clock_name(fit.model), name)
+    return curves.baselines(
+        _axes(fit, ax), of_processes(table, fit.model), clock_name(fit.model), name
+    )
 
 
 def forest(
@@ -321,7 +477,9 @@ def forest(
     table = fit.hazard_ratios(visits, subjects, events=events, per=per, level=level)
     if table.empty:
         raise ModelError("This model estimates no hazard ratio.")
-    return forests.forest(axes_for(fit.estimate, ax, forests.height(table)), table, level)
+    return forests.forest(
+        axes_for(fit.estimate, ax, forests.height(table)), of_processes(table, fit.model), level
+    )
 
 
 def calibration(
@@ -413,7 +571,7 @@ def martingale_residuals(
     table = fit.martingale_residuals(visits, subjects, events=events)
     if not isinstance(against, pd.Series):
         against = views.at_entry(fit.model, cohort_of(fit, visits, subjects, events), against)
-    return checks.martingale_residuals(_axes(fit, ax), table, against)
+    return checks.martingale_residuals(_axes(fit, ax), of_processes(table, fit.model), against)
 
 
 def cox_snell_residuals(

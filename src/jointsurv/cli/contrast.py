@@ -10,7 +10,10 @@ _KINDS = {
     "incidence": ("in each cause's cumulative incidence", ("at", "level", "start")),
     "time_lost": ("in the time lost to each cause", ("at", "level", "start")),
     "marker": ("in each marker's mean", ("at", "level")),
-    "log_hazard": ("in each cause's log hazard", ("at", "level")),
+    "log_hazard": ("in each process's log hazard", ("at", "level")),
+    "state": ("in the share in each state", ("at", "level", "start")),
+    "time_in_state": ("in the time spent in each state", ("at", "level", "start")),
+    "recurrences": ("in the mean number of each recurrent event", ("at", "level", "start")),
 }
 MENU = Menu(
     {

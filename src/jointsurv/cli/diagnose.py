@@ -19,6 +19,7 @@ _CHOICES = [
     Choice("marker_residuals", "each measurement against its trajectory"),
     Choice("martingale_residuals", "events less their expected number"),
     Choice("cox_snell_residuals", "unit exponential if the model is right"),
+    Choice("event_check", "observed and expected events of each process", ("groups", "level")),
     Choice("incidence_check", "fitted and Aalen-Johansen incidence", ("times", "start", "level")),
 ]
 _MENU = Menu({choice.method.replace("_", "-"): choice for choice in _CHOICES})

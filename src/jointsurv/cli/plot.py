@@ -8,6 +8,7 @@ from jointsurv.cli.menus import Choice, Menu
 
 _CURVES = ("times", "at", "by", "level")
 _WINDOW = ("horizon", "after")
+_SUBJECT = ("id", "landmark", "horizon")
 _CHOICES = [
     Choice("forest", "hazard ratios", ("per", "level"), needs_data=False),
     Choice("incidence", "population incidence", (*_CURVES, "start"), needs_data=False),
@@ -20,7 +21,12 @@ _CHOICES = [
     ),
     Choice("class_incidence", "incidence by class", ("times", "start", "level"), needs_data=False),
     Choice("baselines", "hazards at typical values", ("times", "level"), needs_data=False),
-    Choice("subject", "one subject's forecast", ("marker", "level"), ("id", "landmark", "horizon")),
+    Choice("subject", "one subject's forecast", ("marker", "level"), _SUBJECT),
+    Choice("states", "one subject's chance of each state", ("level",), _SUBJECT),
+    Choice("recurrences", "one subject's expected events", ("level",), _SUBJECT),
+    Choice("state_occupancy", "shares in states", (*_CURVES, "start"), needs_data=False),
+    Choice("mean_recurrences", "a population's events", (*_CURVES, "start"), needs_data=False),
+    Choice("event_check", "observed over expected events", ("clock", "groups", "level")),
     Choice("calibration", "observed and predicted", (*_WINDOW, "groups", "level"), ("landmark",)),
     Choice("roc", "ROC curves", (*_WINDOW, "cutoffs"), ("landmark",)),
     Choice("incidence_check", "fitted and Aalen-Johansen incidence", ("times", "start", "level")),

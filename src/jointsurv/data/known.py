@@ -33,6 +33,10 @@ class Known(NamedTuple):
         """With the markers and recurrences, but supposing no other event, seen or unseen."""
         return self.cohort if self.cohort.history is None else self.cohort.until(self.landmark)
 
+    def supposed(self, spec: Specification) -> "Known":
+        """Supposing that no plain cause has come by the landmark."""
+        return self if spec.histories.transitions else Known(self.event_free, self.landmark)
+
 
 def _latest_visits(cohort: Cohort, landmark: Floats) -> Floats:
     """Of those up to each landmark, or else the origin."""
@@ -108,7 +112,8 @@ class _Periods(Periods):
         return super().values(name, np.where(is_late, self.latest_visit, by_row))
 
 
-def _frame(table: UserTable, names: list[str], rows: Mask) -> pd.DataFrame:
+def frame_of(table: UserTable, names: list[str], rows: Mask) -> pd.DataFrame:
+    """Some rows of those of the columns that a table has."""
     present = filter(table.__contains__, dict.fromkeys(names))
     return pd.DataFrame({name: table.series(name).array[rows] for name in present}, copy=False)
 
@@ -182,11 +187,11 @@ class _Reader:
             problem = f"'{spec.id_column}' is not in the subjects table"
             columns.refuse(subject < 0, problem, f"Its ids are {listing(everyone.ids)}.")
         is_late = self._is_late(everyone.times(columns, spec.time, subject), subject)
-        return _frame(columns.table, spec.columns, (subject >= 0) & ~is_late)
+        return frame_of(columns.table, spec.columns, (subject >= 0) & ~is_late)
 
     def _rows(self, sources: Sources) -> pd.DataFrame:
         everyone, rows = self._everyone, self._begun
-        frame = _frame(self._people, [*self._spec.columns, *sources.date_columns], rows)
+        frame = frame_of(self._people, [*self._spec.columns, *sources.date_columns], rows)
         for name in sources.date_columns:
             times = everyone.times(everyone.columns, name, everyone.row_subject)
             frame[name] = frame[name].mask(self._is_late(times, everyone.row_subject)[rows])
@@ -218,7 +223,7 @@ class _Reader:
         stop = self._times(subjects, outcome.exit)
         is_open = np.isnan(stop)
         rows = ~self._is_late(stop, subject)
-        frame = _frame(subjects.columns.table, self._spec.columns, rows)
+        frame = frame_of(subjects.columns.table, self._spec.columns, rows)
         ended = CheckedColumns(UserTable(frame, self._people.name), self._spec, "subject")
         codes, names = ended.statuses(outcome.status) if rows.any() else (status[rows], [])
         labels = tuple(name for name in dict.fromkeys(names) if name != self._spec.censored_label)

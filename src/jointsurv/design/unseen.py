@@ -30,12 +30,14 @@ class ExactPaths:
 class _Expansion:
     """The paths so far, some of which may still have intervals."""
 
-    def __init__(self, layout: Layout, cohort: Cohort, stays: Stays, rule: TimeRule) -> None:
+    def __init__(
+        self, layout: Layout, cohort: Cohort, stays: Stays, rule: TimeRule, more: Cuts
+    ) -> None:
         self._layout = layout
         self._histories = layout.spec.histories
         self._cohort = cohort
         self._rule = rule
-        self._cuts = find_cuts(layout.hazards, cohort, cohort.end - cohort.origin)
+        self._cuts = find_cuts(layout.hazards, cohort, cohort.end - cohort.origin) + more
         self.stays = stays
         self.subject = np.arange(len(cohort))
         self.log_weights = np.zeros(len(cohort))
@@ -139,12 +141,20 @@ class _Expansion:
         return True
 
 
-def exact_paths(layout: Layout, cohort: Cohort, rule: TimeRule) -> ExactPaths | None:
-    """None if every history is exact already."""
+def unseen_causes(layout: Layout) -> list[str]:
+    """The first events whose times are not known exactly."""
+    return [c.label for c in layout.causes if c.label in layout.spec.histories.last_seen]
+
+
+def exact_paths(
+    layout: Layout, cohort: Cohort, rule: TimeRule, more: Cuts | None = None
+) -> ExactPaths | None:
+    """None if every history is exact already. No panel of the rule spans one of `more` cuts."""
     history = cohort.history
     if history is None or not history.stays.last_seen:
         return None
-    paths, labels = _Expansion(layout, cohort, history.stays, rule), history.stays.last_seen
+    paths = _Expansion(layout, cohort, history.stays, rule, more or Cuts.at([]))
+    labels = history.stays.last_seen
     # What came unseen goes first, since it changes which transition was the one seen.
     while any(paths.resolve(label, seen) for seen in (False, True) for label in labels):
         pass

@@ -85,6 +85,7 @@ class Fit:
     martingale_residuals = diagnostics.martingale_residuals
     cox_snell_residuals = diagnostics.cox_snell_residuals
     incidence_check = diagnostics.incidence_check
+    event_check = diagnostics.event_check
     report = diagnostics.report
 
     score_test = scans.score_test

@@ -14,6 +14,7 @@ from jointsurv.data.cohort import Cohort, require_subjects
 from jointsurv.data.partitions import is_partitioned, shards_of_partitions
 from jointsurv.data.shards import Shards, split
 from jointsurv.data.sources import as_fitted
+from jointsurv.design.unseen import unseen_causes
 from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import require_converged
@@ -41,6 +42,17 @@ def _reading() -> Iterator[None]:
     except DataError as error:
         message = re.sub(r'pass drop=("\w+")\.$', r"use fit.dropping(\1).", str(error))
         raise DataError(message) from None
+
+
+def exactly_timed(fit: Fit, purpose: str) -> Estimate:
+    """`usable`, for what needs the time of each subject's first event."""
+    if labels := unseen_causes(fit.estimate.layout):
+        raise ModelError(
+            f"'{labels[0]}' is interval-censored, and {purpose} would take the time at which it "
+            "was seen for the time at which it happened. event_check and martingale_residuals "
+            "allow for the intervals."
+        )
+    return usable(fit, purpose)
 
 
 def any_given(*data: Any) -> bool:

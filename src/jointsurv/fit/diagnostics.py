@@ -14,11 +14,19 @@ from jointsurv.arrays import Floats
 from jointsurv.data.shards import split
 from jointsurv.diagnostics import entry, residuals, risk_sets
 from jointsurv.diagnostics import flags as flagging
+from jointsurv.diagnostics.event_check import observed_and_expected
 from jointsurv.diagnostics.incidence_check import fitted_and_observed
 from jointsurv.diagnostics.origins import sensitivity
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
-from jointsurv.fit.access import any_given, examining, require_count, shards_of, usable
+from jointsurv.fit.access import (
+    any_given,
+    exactly_timed,
+    examining,
+    require_count,
+    shards_of,
+    usable,
+)
 from jointsurv.io.files import PathLike, replacing
 from jointsurv.prediction.landmarks import sorted_times
 from jointsurv.report import guard, page
@@ -74,7 +82,8 @@ def at_risk(
 ) -> pd.DataFrame:
     """The number `at_risk` at each `time`, and the `entered`, `events` and `censored` by then.
 
-    A subject is at risk after entry, up to and including exit. Counts ignore weights.
+    A subject is at risk after entry, up to and including exit, which in a multistate model is
+    the first transition that was seen. Counts ignore weights.
 
     Args:
         visits: As for `JointModel.fit`.
@@ -200,8 +209,9 @@ def martingale_residuals(
 ) -> pd.DataFrame:
     """Events less their expected number: `id`, `cause`, `event`, `expected`, `residual`.
 
-    `expected` is the posterior mean of the cumulative hazard from entry to exit. If the model
-    is right, residuals have mean zero in any group defined by what is known at entry.
+    `expected` is the posterior mean of the cumulative hazard over the time at risk, and a
+    `cause` may be any transition or recurrent process. If the model is right, residuals have mean
+    zero in any group defined by what is known at entry.
     """
     estimate = usable(fit, "residuals")
     with examining(fit, visits, subjects, events) as cohort:
@@ -213,11 +223,11 @@ def cox_snell_residuals(
 ) -> pd.DataFrame:
     """Minus the log chance of staying event-free to exit, given the visits up to entry.
 
-    Returns `id`, `residual`, `event` (of any cause) and `cumulative_hazard`. If the model is
-    right the residuals are a censored sample from the unit exponential, so their Nelson-Aalen
-    `cumulative_hazard` is close to the `residual` itself.
+    Returns `id`, `residual`, `event` (a first event of any cause) and `cumulative_hazard`. If the
+    model is right the residuals are a censored sample from the unit exponential, so their
+    Nelson-Aalen `cumulative_hazard` is close to the `residual` itself.
     """
-    estimate = usable(fit, "residuals")
+    estimate = exactly_timed(fit, "Cox-Snell residuals")
     estimate.layout.require_causes("Cox-Snell residuals")
     with examining(fit, visits, subjects, events) as cohort:
         return residuals.cox_snell(estimate, cohort)
@@ -237,7 +247,8 @@ def incidence_check(
 
     Returns `start`, `time`, `cause`, `at_risk`, `fitted`, and `observed` with its `std_error`,
     `lower` and `upper`. `fitted` uses the hazards of those at risk at each time, as `observed`
-    does, so the two agree under the model even where covariates vary with entry.
+    does, so the two agree under the model even where covariates vary with entry. It is of first
+    events: `event_check` covers later transitions and recurrences.
 
     Args:
         visits: As for `JointModel.fit`.
@@ -248,11 +259,41 @@ def incidence_check(
             first at risk: 10, or the square root of the cohort's size if that is more.
         level: Of the pointwise interval.
     """
-    estimate = usable(fit, "incidence curves")
+    estimate = exactly_timed(fit, "incidence curves")
     estimate.layout.require_causes("incidence of a cause")
     z = critical_value(level, estimate.cluster_df)
     with examining(fit, visits, subjects, events) as cohort:
         return fitted_and_observed(estimate, cohort, start, _sorted(times), z)
+
+
+def event_check(
+    fit: Fit,
+    visits: Any = None,
+    subjects: Any = None,
+    *,
+    events: Any = None,
+    groups: int = 8,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """Observed against expected events, for every cause, transition and recurrent process.
+
+    Returns a row for each `process` and interval of its `clock`, from `start` to `stop`, with the
+    weighted `observed` and `expected` events, and their `ratio` between `lower` and `upper`. A
+    trend in the ratios suggests another baseline. An interval-censored transition is shared among
+    the times at which it may have happened, seen or unseen.
+
+    Args:
+        visits: As for `JointModel.fit`.
+        subjects: As for `JointModel.fit`.
+        events: As for `JointModel.fit`.
+        groups: The most intervals for a process. They hold about as many events, and at least 15.
+        level: Of each ratio's interval, which takes the parameters as known.
+    """
+    estimate = usable(fit, "expected events")
+    z = critical_value(level, estimate.cluster_df)
+    require_count(groups, 1, "groups")
+    with examining(fit, visits, subjects, events) as cohort:
+        return observed_and_expected(estimate, cohort, groups, z)
 
 
 def report(

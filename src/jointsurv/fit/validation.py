@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
-from jointsurv.fit.access import examining, require_count, usable
+from jointsurv.fit.access import exactly_timed, examining, require_count
 from jointsurv.prediction.landmarks import Landmark, sorted_times
 from jointsurv.validation import tables
 from jointsurv.validation.folds import Folds
@@ -33,7 +33,7 @@ def checked_windows(
     single: bool = False,
 ) -> list[Window]:
     """For a landmark, a horizon and an `after`. At least one of them can be scored."""
-    estimate = usable(fit, "measures of accuracy")
+    estimate = exactly_timed(fit, "measures of accuracy")
     if entry_groups is not None:
         require_count(entry_groups, 1, "entry_groups")
     with examining(fit, visits, subjects, events) as cohort:
@@ -68,7 +68,8 @@ def accuracy(
 
     Subjects are at risk if they have entered by the landmark and are event-free after it. A
     case has the cause by the horizon, or on it. All others are controls, including those with
-    another cause. On the fitted data the scores are optimistic: see `cross_validate`.
+    another cause. On the fitted data the scores are optimistic: see `cross_validate`. In a
+    multistate model the causes are the ways out of the first state.
 
     Args:
         visits: As for `JointModel.fit`. By default, the fitted data.

@@ -23,7 +23,11 @@ from jointsurv.likelihood.entry import EntrySplit
 class HazardRows:
     """The processes that share an exposure, and so a table."""
 
-    def __init__(self, processes: Sequence[Process], cohort: Cohort) -> None:
+    def __init__(
+        self, processes: Sequence[Process], cohort: Cohort, more: Cuts | None = None
+    ) -> None:
+        """No panel spans one of `more` cuts, which are on the baselines' clock."""
+        self._more = more or Cuts.at([])
         self.processes = processes
         self.exposure = processes[0].exposure
         self._cohort = cohort
@@ -32,14 +36,19 @@ class HazardRows:
 
     @cached_property
     def _cuts(self) -> tuple[Cuts, Cuts]:
-        cohort, hazards = self._cohort, [process.predictor for process in self.processes]
-        return formula_cuts(hazards, cohort, cohort.end - cohort.origin), baseline_cuts(hazards)
+        cohort = self._cohort
+        hazards = [process.predictor for process in self.processes]
+        of_formulas = formula_cuts(hazards, cohort, cohort.end - cohort.origin)
+        return of_formulas, baseline_cuts(hazards) + self._more
+
+    def nodes(self, rule: TimeRule, spells: Spells) -> Nodes:
+        return rule.over(self._cohort, spells, *self._cuts)
 
     def table(self, nodes: Nodes) -> Table:
         return Table(nodes.offsets, nodes.weights, nodes.points.matrix(self._functions))
 
     def over(self, rule: TimeRule, spells: Spells) -> Table:
-        return self.table(rule.over(self._cohort, spells, *self._cuts))
+        return self.table(self.nodes(rule, spells))
 
     def _at_events(self, process: Process, hazard: Separated) -> Floats:
         """Each function of time, summed over each subject's events."""

@@ -10,6 +10,7 @@ import numpy as np
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.spells import Spells
+from jointsurv.design.cuts import Cuts
 from jointsurv.design.layout import Layout
 from jointsurv.design.processes import Exposure
 from jointsurv.design.time_rule import Nodes, TimeRule
@@ -35,11 +36,11 @@ class Future(NamedTuple):
 class Integrand:
     """Everything that no time rule changes is laid out once, when it is first needed."""
 
-    def __init__(self, layout: Layout, cohort: Cohort) -> None:
+    def __init__(self, layout: Layout, cohort: Cohort, more_cuts: Cuts | None = None) -> None:
         self.layout = layout
         self.cohort = cohort
         self._split = EntrySplit(layout)
-        self._hazards = [HazardRows(group, cohort) for group in layout.by_exposure]
+        self._hazards = [HazardRows(group, cohort, more_cuts) for group in layout.by_exposure]
         self._selecting = [hazards for hazards in self._hazards if hazards.exposure.selects]
         self._plans: dict[tuple[tuple[Stretch, ...], bool], Plan] = {}
 
@@ -120,10 +121,10 @@ class Integrand:
         """The numerator: markers, events, and survival over all that entry's treatment counts."""
         if paths := exact_paths(self.layout, self.cohort, rule):
             assert future is None  # A forecast supposes that no event has come, seen or unseen.
-            return self._summed(Integrand(self.layout, paths.cohort).given_all(rule), paths)
+            return self.summed(Integrand(self.layout, paths.cohort).given_all(rule), paths)
         return self._mixture(self._followed(rule, self.layout.spec.entry.survives), True, future)
 
-    def _summed(self, of_paths: Mixture, paths: ExactPaths) -> Mixture:
+    def summed(self, of_paths: Mixture, paths: ExactPaths) -> Mixture:
         odds = self.layout.class_odds(self.cohort)
         return replace(of_paths, odds=odds, paths=Paths(paths.offsets, paths.log_weights))
 
@@ -143,13 +144,17 @@ class Integrand:
         early = self._survived(rule, None, times, True)
         return self._mixture(early | self._survived(rule, times, self.cohort.entry, False), False)
 
+    def nodes_after_entry(self, rule: TimeRule) -> dict[Exposure, Nodes]:
+        """Those of the hazards' rows in `split_at_entry`, for exact histories."""
+        return {h.exposure: h.nodes(rule, h.exposure.spells(self.cohort)) for h in self._hazards}
+
     def split_at_entry(self, rule: TimeRule) -> tuple[Mixture, Mixture]:
         """The numerator and the denominator, with the time before entry as a stretch of its own."""
         cohort, survives = self.cohort, self.layout.spec.entry.survives
         before = self._survived(rule, None if survives else cohort.entry, cohort.entry, True)
         if paths := exact_paths(self.layout, cohort, rule):
             of_paths, _ = Integrand(self.layout, paths.cohort).split_at_entry(rule)
-            numerator = self._summed(of_paths, paths)
+            numerator = self.summed(of_paths, paths)
         else:
             numerator = self._mixture(self._followed(rule, from_origin=False) | before, True)
         return numerator, self._mixture(before, False)

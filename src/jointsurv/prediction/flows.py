@@ -14,7 +14,7 @@ from jointsurv.design.processes import Exposure
 from jointsurv.design.time_rule import Nodes
 from jointsurv.design.unseen import exact_paths
 from jointsurv.likelihood.integrand import Future, Integrand
-from jointsurv.likelihood.mixture import Member, Paths
+from jointsurv.likelihood.mixture import Member
 from jointsurv.likelihood.quadrature import Quadrature
 from jointsurv.prediction.durations import ARRIVAL_WEIGHTS, Cells, ResetBaseline, steady_factors
 from jointsurv.prediction.panels import Panels, partial_integrals
@@ -99,8 +99,7 @@ class Flows:
         future = Future(self._middles, partial_integrals(1), nodes)
         mixture = Integrand(layout, exact).given_all(quadrature.rule, future)
         if paths:
-            weighted = Paths(paths.offsets, paths.log_weights)
-            mixture = replace(mixture, odds=layout.class_odds(known), paths=weighted)
+            mixture = Integrand(layout, known).summed(mixture, paths)
         self._mixture = mixture
         timed = {graph.ends(process)[0] for process in graph.resetting}
         self._timed = [p for p in graph.processes if graph.ends(p)[0] in timed]

@@ -15,7 +15,7 @@ from jointsurv.arrays import Floats, Ints, Mask
 from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.columns import CheckedColumns
-from jointsurv.data.known import Known, read_known
+from jointsurv.data.known import Known, frame_of, read_known
 from jointsurv.data.options import DataOptions
 from jointsurv.data.rounding import later
 from jointsurv.data.sources import Events
@@ -145,6 +145,10 @@ def _is_empty(table: UserTable) -> bool:
     return not len(table) and (bool(table.columns) or not len(table.offered))
 
 
+def _people(visits: Any, subjects: Any) -> UserTable:
+    return UserTable(visits, "visits") if subjects is None else UserTable(subjects, "subjects")
+
+
 def landmarks_in(spec: Specification, people: Any, landmark: Landmark) -> "pd.Series[float]":
     """By id, on the user's clock."""
     reader = _Reader(spec, UserTable(people, "subjects"), landmark)
@@ -155,7 +159,7 @@ def history(spec: Specification, visits: Any, subjects: Any, landmark: Landmark)
     """What is known of each subject at their landmark, which becomes their exit."""
     if visits is None and subjects is None:
         raise DataError("Pass a table of visits, one of subjects, or both.")
-    people = UserTable(visits, "visits") if subjects is None else UserTable(subjects, "subjects")
+    people = _people(visits, subjects)
     reader = _Reader(spec, people, landmark)
     landmarks.require_known(reader.landmarks, reader.ids)
     if subjects is None:
@@ -184,8 +188,7 @@ def known_history(
 ) -> Known:
     """`history`, with the events up to each landmark."""
     before = history(spec, visits, subjects, landmark)
-    people = UserTable(visits, "visits") if subjects is None else UserTable(subjects, "subjects")
-    return read_known(spec, options, before, people, subjects is None, events)
+    return read_known(spec, options, before, _people(visits, subjects), subjects is None, events)
 
 
 def supposed_history(
@@ -200,5 +203,15 @@ def supposed_history(
     if not (spec.histories.transitions or spec.histories.recurrent or events is not None):
         before = history(spec, visits, subjects, landmark)
         return Known(before, before.exit)
-    found = known_history(spec, options, visits, subjects, events, landmark)
-    return found if spec.histories.transitions else Known(found.event_free, found.landmark)
+    return known_history(spec, options, visits, subjects, events, landmark).supposed(spec)
+
+
+def one_known(
+    spec: Specification, options: DataOptions, before: Cohort, data: tuple[Any, Any, Events]
+) -> Known:
+    """`known_history` of one subject of the tables, whose markers are read and cut already."""
+    visits, subjects, events = data
+    people = _people(visits, subjects)
+    rows = places_among(before.ids, people.ids(spec.id_column)) == 0
+    own = UserTable(frame_of(people, people.columns, rows), people.name)
+    return read_known(spec, options, before, own, subjects is None, events)

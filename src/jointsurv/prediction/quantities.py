@@ -150,7 +150,7 @@ class Kind:
     noun: str
     function: Callable[[Estimate, Floats, float, Cohort, Floats], Floats]
     names: Callable[[Estimate], list[str]] = _causes  # Of its parts.
-    part: str = "Cause"  # What a legend calls one.
+    part: str = ""  # What a legend calls one, if it is not a process.
     takes_start: bool = True
     width: int = 1  # About how many numbers it holds for each of its values.
 
@@ -189,5 +189,5 @@ KINDS = {
     "log_hazard": Kind("log hazard", log_hazards, _processes, takes_start=False, width=16),
     "state": Kind("the share in each state", partial(_futures, "chances"), _states, "State"),
     "time_in_state": Kind("time in each state", time_in_state, _states, "State"),
-    "recurrences": Kind("recurrences", partial(_futures, "recurrences"), _recurrences, "Event"),
+    "recurrences": Kind("recurrences", partial(_futures, "recurrences"), _recurrences),
 }

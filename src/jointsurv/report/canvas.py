@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 SIZE = (6.4, 4.0)  # In inches.
 GREY = "0.45"
+_NOUNS = "nouns"  # Among a table's attrs.
 
 
 def axes(ax: Axes | None, height: float = SIZE[1]) -> Axes:
@@ -40,9 +42,31 @@ def text(label: Any) -> str:
     return printable(label).replace("$", r"\$")
 
 
+def cause_title(label: str) -> str:
+    return f"{'Transition' if '->' in label else 'Cause'} {label}"
+
+
 def cause_name(label: str) -> str:
     """No legend label starts with the user's text, as an underscore there would hide it."""
-    return text(f"Cause {label}")
+    return text(cause_title(label))
+
+
+def with_nouns(table: pd.DataFrame, nouns: Mapping[str, str]) -> pd.DataFrame:
+    """The table, marked with what a legend calls its labels."""
+    table.attrs[_NOUNS] = dict(nouns)
+    return table
+
+
+def of_processes(table: pd.DataFrame, spec: Specification) -> pd.DataFrame:
+    """`with_nouns`, for a table of every hazard."""
+    return with_nouns(table, dict.fromkeys(spec.histories.recurrent, "Recurrent"))
+
+
+def part_name(table: pd.DataFrame, label: Any, detail: Any = "") -> str:
+    """`cause_name`, unless the table has another noun for the label."""
+    whole = f"{label}, {detail}" if detail else str(label)
+    noun = table.attrs.get(_NOUNS, {}).get(label)
+    return text(f"{noun} {whole}") if noun else cause_name(whole)
 
 
 def clock_name(spec: Specification, of_visits: bool = False) -> str:

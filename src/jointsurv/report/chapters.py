@@ -7,7 +7,9 @@ import pandas as pd
 
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import split
+from jointsurv.design.unseen import unseen_causes
 from jointsurv.diagnostics import entry, residuals, risk_sets
+from jointsurv.diagnostics.event_check import observed_and_expected
 from jointsurv.diagnostics.incidence_check import fitted_and_observed
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import critical_value
@@ -15,8 +17,8 @@ from jointsurv.prediction import baselines, terms
 from jointsurv.prediction.curves import Curves
 from jointsurv.prediction.populations import Population
 from jointsurv.prediction.quantities import KINDS
-from jointsurv.report import checks, classes, curves, forest, views
-from jointsurv.report.canvas import clock_name
+from jointsurv.report import checks, classes, curves, forest, futures, views
+from jointsurv.report.canvas import cause_title, clock_name, of_processes
 from jointsurv.report.page import Chapter, Figure
 from jointsurv.report.summary import Section
 
@@ -30,7 +32,7 @@ def _hazards(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
             "Each is with the other terms held: for an indicator, or else for one standard "
             "deviation among the subjects at entry."
         )
-        draw = partial(forest.forest, table=ratios, level=level)
+        draw = partial(forest.forest, table=of_processes(ratios, estimate.layout.spec), level=level)
         figures.append(Figure("Hazard ratios", caption, draw, max(forest.height(ratios), 4)))
     caption = (
         "The hazard with every covariate and marker held at its mean among the subjects, with a "
@@ -40,7 +42,12 @@ def _hazards(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
         estimate, None, critical_value(level, estimate.cluster_df), True, cohort
     )
     clock = clock_name(estimate.layout.spec)
-    draw = partial(curves.baselines, table=table, clock=clock, name="Hazard at typical values")
+    draw = partial(
+        curves.baselines,
+        table=of_processes(table, estimate.layout.spec),
+        clock=clock,
+        name="Hazard at typical values",
+    )
     return Chapter("Hazards", [*figures, Figure("Baseline hazards", caption, draw)])
 
 
@@ -91,7 +98,7 @@ def _extrapolation_table(table: pd.DataFrame) -> Section:
         ),
         "share extrapolated": table.share.map("{:.0%}".format),
     }
-    shown = pd.DataFrame(columns).set_axis("Cause " + table.cause)
+    shown = pd.DataFrame(columns).set_axis(table.cause.map(cause_title))
     return Section("Entrants' mean cumulative hazard", shown)
 
 
@@ -138,17 +145,39 @@ def _first_events(estimate: Estimate, cohort: Cohort, level: float) -> list[Figu
     ]
 
 
+def _event_checks(estimate: Estimate, cohort: Cohort, level: float) -> list[Figure]:
+    """One for each kind of clock, where there is more to a history than an exact first event."""
+    spec = estimate.layout.spec
+    if not spec.histories:
+        return []
+    table = observed_and_expected(estimate, cohort, 8, critical_value(level, estimate.cluster_df))
+    caption = (
+        f"Each {100 * level:g}% interval should usually cover 1. A trend suggests another baseline."
+    )
+    titles = {"common": "Expected events", "reset": "Expected events, on clocks that reset"}
+    return [
+        Figure(
+            titles[str(clock)],
+            caption,
+            partial(futures.event_check, table=of_processes(rows, spec), clock=clock_name(spec)),
+        )
+        for clock, rows in table.groupby("clock")
+    ]
+
+
 def _checks(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
     spec = estimate.layout.spec
+    is_timed = estimate.layout.causes and not unseen_causes(estimate.layout)
     figures = [
-        *(_first_events(estimate, cohort, level) if estimate.layout.causes else ()),
+        *(_first_events(estimate, cohort, level) if is_timed else ()),
+        *_event_checks(estimate, cohort, level),
         Figure(
             "Martingale residuals",
             "Events less their expected number, for each subject. Each group's 95% interval "
             "should usually cover zero.",
             partial(
                 checks.martingale_residuals,
-                table=residuals.martingale(estimate, cohort),
+                table=of_processes(residuals.martingale(estimate, cohort), spec),
                 against=views.at_entry(spec, cohort, None),
             ),
         ),

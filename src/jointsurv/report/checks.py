@@ -11,7 +11,7 @@ from jointsurv.arrays import Floats, Ints, group_sums, quantile_groups
 from jointsurv.diagnostics.residuals import variances_of_sums, weights_of
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
-from jointsurv.report.canvas import GREY, cause_name, guide, headroom, labelled, text
+from jointsurv.report.canvas import GREY, cause_name, guide, headroom, labelled, part_name, text
 from jointsurv.report.views import MOST_LEVELS
 from jointsurv.spec.model import label
 
@@ -96,7 +96,9 @@ def martingale_residuals(ax: Axes, table: pd.DataFrame, against: pd.Series[Any])
         least = group_sums(group[own], weights_of(rows)[1] * rows.expected.to_numpy(), len(places))
         means, reach = _means_with_reach(rows, "residual", group[own], least)
         beside = places + step * (k - (len(causes) - 1) / 2)
-        ax.errorbar(beside, means, reach, fmt="o", color=f"C{k}", ms=4, label=cause_name(cause))
+        ax.errorbar(
+            beside, means, reach, fmt="o", color=f"C{k}", ms=4, label=part_name(table, cause)
+        )
     headroom(ax, 0.12)
     return labelled(ax, text(against.name or ""), "Mean martingale residual", "upper left", 3)
 

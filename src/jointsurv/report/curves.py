@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from jointsurv.report.canvas import GREY, band, cause_name, guide, headroom, labelled, text
+from jointsurv.report.canvas import (
+    GREY,
+    band,
+    cause_name,
+    guide,
+    headroom,
+    labelled,
+    part_name,
+    text,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,7 +42,7 @@ def risks(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
     for place, (group, of_group) in enumerate(groups):
         dashes = DASHES[place % len(DASHES)]
         for cause, rows in of_group.groupby("cause", sort=False):
-            label = cause_name(f"{cause}, {group}" if "group" in table else str(cause))
+            label = part_name(table, cause, group if "group" in table else "")
             if "lower" in rows:
                 band(ax, rows.time, rows, colours[cause])
             ax.plot(rows.time, rows.risk, color=colours[cause], linestyle=dashes, label=label)
@@ -65,18 +74,17 @@ def means(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
     return labelled(ax, clock, text(f"Mean {name}"))
 
 
-def contrast(ax: Axes, table: pd.DataFrame, clock: str, name: str, of_markers: bool) -> Axes:
+def contrast(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
     ax.axhline(0, color=GREY, linewidth=0.8)
     for k, (part, rows) in enumerate(table.groupby("part", sort=False)):
-        label = text(f"Marker {part}") if of_markers else cause_name(str(part))
         band(ax, rows.time, rows, f"C{k}")
-        ax.plot(rows.time, rows.estimate, color=f"C{k}", label=label)
+        ax.plot(rows.time, rows.estimate, color=f"C{k}", label=part_name(table, part))
     return labelled(ax, clock, name)
 
 
 def baselines(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
     for k, ((cause, stratum), rows) in enumerate(table.groupby(["cause", "stratum"], sort=False)):
-        label = cause_name(f"{cause}, {stratum}" if stratum else str(cause))
+        label = part_name(table, cause, stratum)
         if "clock" in rows and rows.clock.iloc[0] == "reset":
             label += ", by the time since its clock was reset"
         band(ax, rows.time, rows, f"C{k}")
@@ -111,11 +119,11 @@ def trajectory(
     return labelled(ax, clock, text(name))
 
 
-def risks_beside(ax: Axes, table: pd.DataFrame) -> None:
+def risks_beside(ax: Axes, table: pd.DataFrame, name: str) -> None:
     """Risks on a second scale, with one legend for both in a strip above every curve."""
     twin = ax.twinx()
     twin.spines[["top", "left"]].set_visible(False)
-    risks(twin, table, "", "Risk after the landmark")
+    risks(twin, table, "", name)
     twin.legend().remove()
     handles = ax.get_legend_handles_labels()[0] + twin.get_legend_handles_labels()[0]
     ax.legend(handles=handles, frameon=False, fontsize="small", ncols=2, loc="upper left")

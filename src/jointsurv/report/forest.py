@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.errors import optional
-from jointsurv.report.canvas import GREY, cause_name, labelled, text
+from jointsurv.report.canvas import GREY, labelled, part_name, text
 from jointsurv.report.results import term_labels
 
 if TYPE_CHECKING:
@@ -34,7 +34,9 @@ def forest(ax: Axes, table: pd.DataFrame, level: float) -> Axes:
     for k, name in enumerate(causes):
         own = cause == k
         ax.hlines(places[own], lower[own], upper[own], color=f"C{k}")
-        ax.plot(ratio[own], places[own], "s", color=f"C{k}", markersize=4, label=cause_name(name))
+        ax.plot(
+            ratio[own], places[own], "s", color=f"C{k}", markersize=4, label=part_name(table, name)
+        )
     ax.set_xscale("log")
     if (span := max(upper.max(), 1) / min(lower.min(), 1)) < 2.5:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))

@@ -66,6 +66,7 @@ def _formulas(estimate: Estimate) -> list[tuple[str, str]]:
             found += [(f"{kind} {name}", formula) for name, formula in given.items()]
         else:
             found += [(kind, text) for text in ([given] if isinstance(given, str) else given or [])]
+    found += [(f"Recurrent {name}", text) for name, text in spec.histories.recurrent.items()]
     return found + [("Membership", text) for text in [spec.membership] if text]
 
 

@@ -8,11 +8,13 @@ import pandas as pd
 
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
+from jointsurv.data.known import Known
 from jointsurv.data.tables import places_among
 from jointsurv.design.points import Points
 from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.estimation.estimate import Estimate
-from jointsurv.prediction import forecasts, landmarks, risk
+from jointsurv.prediction import forecasts, landmarks, risk, states
+from jointsurv.report.canvas import with_nouns
 from jointsurv.spec.model import Specification
 
 MOST_LEVELS = 30  # Of a factor that a plot groups subjects by.
@@ -25,37 +27,78 @@ def one_subject(cohort: Cohort, id: Any) -> Cohort:
     return cohort.of(place)
 
 
-def _known(subject: Cohort, landmark: float, horizon: float) -> Cohort:
+def own_landmark(subject: Cohort, landmark: float, horizon: float) -> Floats:
+    """On the formulas' clock."""
     if not (isinstance(landmark, Real) and isinstance(horizon, Real)):
         raise ModelError("A subject's plot takes one landmark and one horizon, each a number.")
     first = subject.origin + subject.shift[0]
     if not first <= landmark < horizon < np.inf:
         raise ModelError(f"The landmark must be {first:g} or later, and before the horizon.")
-    return subject.until(landmark - subject.shift)
+    return landmark - subject.shift
 
 
-def risks(estimate: Estimate, subject: Cohort, landmark: float, horizon: float) -> pd.DataFrame:
-    """`time`, `cause` and `risk`, from the landmark to the horizon."""
-    known = _known(subject, landmark, horizon)
-    times = np.linspace(landmark, horizon, 41)
-    found = risk.risks(estimate, known, landmarks.horizons(known, times[None]))[0, :, :-1, 0]
+def _ahead(known: Known, horizon: float) -> tuple[Floats, Floats]:
+    """Times from the landmark to the horizon: on the user's clock, and as horizons."""
+    times = np.linspace(known.landmark[0] + known.cohort.shift[0], horizon, 41)
+    return times, landmarks.horizons(known.event_free, times[None])
+
+
+def risks(estimate: Estimate, known: Known, horizon: float) -> pd.DataFrame:
+    """`time`, `cause` and `risk`. In a multistate model the causes are the later states."""
+    if names := estimate.layout.spec.histories.states:
+        table = futures(estimate, "chances", known, horizon, None, None)
+        table = table[table.state != names[0]].set_axis(["time", "cause", "risk"], axis=1)
+        return with_nouns(table, dict.fromkeys(names, "State"))
+    times, horizons = _ahead(known, horizon)
+    found = risk.risks(estimate, known.cohort, horizons)[0, :, :-1, 0]
     causes = [cause.label for cause in estimate.layout.causes]
     return pd.DataFrame(
         {"time": times.repeat(len(causes)), "cause": causes * len(times), "risk": found.ravel()}
     )
 
 
+def futures(
+    estimate: Estimate,
+    measure: states.Measure,
+    known: Known,
+    horizon: float,
+    others: Floats | None,
+    quantiles: Floats | None,
+) -> pd.DataFrame:
+    """One subject's rows of `Fit.predict_states` or `Fit.predict_recurrences`."""
+    parts = states.parts(estimate, measure)
+    times, horizons = _ahead(known, horizon)
+    found = states.futures(estimate, measure, known.cohort, horizons, others, quantiles)[0]
+    part, value = states.COLUMNS[measure]
+    columns = zip([value, "lower", "upper"], found.reshape(-1, found.shape[-1]).T, strict=False)
+    return pd.DataFrame(
+        {"time": times.repeat(len(parts)), part: parts * len(times)} | dict(columns)
+    )
+
+
+def past_events(subject: Cohort) -> pd.DataFrame:
+    """The `time` and `label` of each of one subject's transitions and recurrences."""
+    assert subject.history is not None
+    stays = subject.history.stays
+    events = [(stays.stop[k], subject.causes[stays.ending[k]]) for k in range(len(stays.stop) - 1)]
+    events += [(t, name) for name, own in subject.history.recurrences.items() for t in own.time]
+    table = pd.DataFrame(events, columns=["time", "label"])
+    return table.assign(time=table.time + subject.shift[0])
+
+
 def trajectory(
-    estimate: Estimate, subject: Cohort, marker: int, landmark: float, horizon: float, level: float
+    estimate: Estimate, subject: Cohort, known: Known, marker: int, horizon: float, level: float
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A marker's values up to the horizon, and its forecast from the first of them on."""
-    known = _known(subject, landmark, horizon)
+    landmark = known.landmark[0] + subject.shift[0]
     measured = estimate.layout.markers[marker].measurements(subject)
     seen = pd.DataFrame(
         {"time": measured.points.time + subject.shift[0], "value": measured.observed}
     )
     times = np.linspace(seen.time.to_numpy().min(initial=landmark), horizon, 120)
-    found = forecasts.forecasts(estimate, known, times[None] - subject.shift[0], level)[0, marker]
+    found = forecasts.forecasts(estimate, known.cohort, times[None] - subject.shift[0], level)[
+        0, marker
+    ]
     forecast = pd.DataFrame(found, columns=list(forecasts.COLUMNS)).assign(time=times)
     return seen[seen.time <= horizon], forecast
 
