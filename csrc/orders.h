@@ -50,6 +50,7 @@ class Orders {
   void choose(const Batch& batch, const Mode& mode) {
     if (rank_ == 0 || rank_ > kMaxGridRank) return;
     with_rank(rank_, [&](auto d) { find_orders(batch, mode, orders_, d); });
+    has_long_tail_ = Mask(false);
     for (int j = 0; j < rank_; ++j) {
       floors_[j] = mode.prior[j];
       if (batch.structure.has_beta) cover_tails(batch, mode, j, orders_[j], floors_[j]);
@@ -61,7 +62,7 @@ class Orders {
   }
 
   // Lanes whose beta rows may bend the integrand between the axes, where no walk goes: rows that
-  // pull hard against each other, or whose eta ranges widely.
+  // pull hard against each other, whose eta ranges widely, or that left an axis a long tail.
   Mask doubtful(const Batch& batch, const Mode& mode) const {
     Vec bend(0.0), widest(0.0);
     batch.for_channels([&](const Channel& channel, RowRange range) {
@@ -71,7 +72,8 @@ class Orders {
         widest = at_least(widest, select(mode.weights[0][r] > 0.0, variance, Vec(0.0)));
       }
     });
-    return Mask(rank_ > 1) && nodes > 0.0 && (bend > kMostBend || widest > kWidest);
+    return Mask(rank_ > 1) && nodes > 0.0 &&
+           (bend > kMostBend || widest > kWidest || has_long_tail_);
   }
 
   // Gives some lanes finer grids that reach further.
@@ -114,7 +116,7 @@ class Orders {
 
   // For beta rows. Nodes end at 35, and an extent past that asks for more than any rule has.
   static constexpr double kFurthest = 70, kDeepestValley = 12, kNodesForTails = 0.3;
-  static constexpr double kMostBend = 0.8, kWidest = 0.3;
+  static constexpr double kMostBend = 0.8, kWidest = 0.3, kLongTail = 1.6;
 
   // Fills the axes, as near their orders as the limits allow.
   void lay_out(bool has_spheres) {
@@ -141,7 +143,7 @@ class Orders {
   void find_orders(const Batch& batch, const Mode& mode, Vec* orders, Rank d) const {
     std::fill_n(orders, d, Vec(0.0));
     batch.for_channels([&](const Channel& channel, RowRange range) {
-      const auto add = [&](double relative_steepness, auto reach_of) {
+      const auto add = [&](Vec relative_steepness, auto reach_of) {
         Vec share[kMaxGridRank], steepest[kMaxGridRank];
         for (int j = 0; j < d; ++j) share[j] = steepest[j] = 0.0;
         for (int r = range.begin; r < range.end; ++r) {
@@ -167,12 +169,14 @@ class Orders {
         }
       };
       if (channel.function == RowFunction::kBeta) {
-        return add(BetaRow::kSteepness, [&](int r, Vec variance) {
+        return add(Vec(BetaRow::kSteepness), [&](int r, Vec variance) {
           return mode.beta_rows[r].reach(mode.terms[r][1], variance);
         });
       }
       with_function(channel.function, [&](auto function) {
-        add(function.kSteepness, [&](int r, Vec variance) {
+        Vec total(0.0);
+        for (int r = range.begin; r < range.end; ++r) total += mode.weights[0][r];
+        add(function.steepness(total), [&](int r, Vec variance) {
           return function.reach(mode.rows[r][0], mode.weights[0][r], mode.terms[r][1], variance);
         });
       });
@@ -193,7 +197,7 @@ class Orders {
   // Beta rows can give the integrand a long tail, or a second peak, that nothing at the mode
   // foretells. So this walks out along the axis to the last place that matters, and adds the nodes
   // that it takes to get there: n of them reach about 2 sqrt(n).
-  void cover_tails(const Batch& batch, const Mode& mode, int j, Vec& order, Vec& floor) const {
+  void cover_tails(const Batch& batch, const Mode& mode, int j, Vec& order, Vec& floor) {
     const double digits = -std::log(axis_tolerance_), normal = std::sqrt(2 * digits);
     Vec extent(normal);
     for (double side : {-1.0, 1.0}) {
@@ -208,6 +212,7 @@ class Orders {
         before = here;
       }
     }
+    has_long_tail_ = has_long_tail_ || extent > kLongTail * normal;
     order += kNodesForTails * (extent * extent - normal * normal);
     floor = at_most(floor, reach_ * reach_ / (1.5 * extent * extent));
   }
@@ -255,6 +260,7 @@ class Orders {
   const int rank_;
   const bool for_hessian_;
   const double axis_tolerance_, reach_;
+  Mask has_long_tail_ = Mask(false);
   Vec orders_[kMaxGridRank];
   Vec floors_[kMaxGridRank];  // Curvatures that the log integrand falls at least as fast as.
 };

@@ -14,11 +14,12 @@ struct RowTerms {
 };
 
 // Each function also says how hard it is to integrate, relative to exp. `reach` is the curvature
-// that a row meets as eta varies with the given variance; kSteepness scales its loadings.
+// that a row meets as eta varies with the given variance; `steepness` scales its loadings,
+// given the channel's total weight.
 
 // Hazards and Poisson counts.
 struct Exp {
-  static constexpr double kSteepness = 1;
+  static Vec steepness(Vec) { return 1.0; }
   static RowTerms terms(Vec eta, Vec weight) {
     const Vec value = weight * bounded_exp(eta);
     return {value, value, value};
@@ -30,7 +31,7 @@ struct Exp {
 
 // log(1 + exp(eta)): binary, ordinal and negative binomial measurements.
 struct Softplus {
-  static constexpr double kSteepness = 0.85;
+  static Vec steepness(Vec) { return 0.85; }
   static RowTerms terms(Vec eta, Vec weight) {
     const Vec tail = bounded_exp(-abs(eta), 200);
     const Vec inverse = 1.0 / (1.0 + tail), larger = weight * inverse;
@@ -44,7 +45,8 @@ struct Softplus {
 
 // -log P(N(0, 1) > eta): measurements beyond a detection limit.
 struct Probit {
-  static constexpr double kSteepness = 1;
+  // Many rows make a wall, which stands further out in the normal tail, where that is steeper.
+  static Vec steepness(Vec total) { return sqrt(1.0 + 1.6 * log(at_least(total, Vec(1.0)))); }
   static RowTerms terms(Vec eta, Vec weight) {
     constexpr double kFar = 30;
     const Vec near = at_most(eta, Vec(kFar));
