@@ -18,7 +18,11 @@ import jointsurv as js
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "unseen illness"])
 def test_the_kernel_agrees_with_the_reference(name):
     model, params = MODELS[name]
-    assert_matches_reference(model, few(name), params)
+    visits, subjects = few(name)
+    if name == "two scales":  # The reference takes seconds for each subject.
+        subjects = subjects[subjects.status == 1]
+        model = model.replace(baseline=dict.fromkeys("12", "weibull"))
+    assert_matches_reference(model, (visits[visits.id.isin(subjects.id)], subjects), params)
 
 
 @pytest.mark.parametrize("name", ["by group", "in time", "the scale alone", "mass points"])
@@ -100,6 +104,12 @@ def test_a_subject_s_result_does_not_depend_on_the_others():
     whole = MODEL.likelihood(visits, subjects).contributions(params)
     part = MODEL.likelihood(visits[visits.id > 150], subjects[150:]).contributions(params)
     np.testing.assert_allclose(part, whole[150:], rtol=0, atol=1e-6)
+
+
+def test_an_overflow_is_minus_infinity():
+    likelihood = MODEL.likelihood(*few("the case"))
+    theta = likelihood.pack(PARAMS | {SCALE: {"Intercept": -800, "x": 0}})
+    assert likelihood.value_and_grad(theta)[0] == -np.inf
 
 
 def test_parameters_keep_their_names_and_values():

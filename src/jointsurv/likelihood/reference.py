@@ -94,7 +94,7 @@ class _ScaledRows(_Rows):
     def slopes(self, eta: Floats, parameters: Floats) -> Floats:
         halves = np.repeat(np.eye(2), len(eta) // 2, axis=1)[..., None]
         logs = [self.log(eta + 1j * IMAGINARY_STEP * half, parameters) for half in halves]
-        return np.vstack(logs).imag / IMAGINARY_STEP
+        return np.asarray(np.vstack(logs).imag / IMAGINARY_STEP)
 
 
 def _by_subject(

@@ -34,7 +34,7 @@ def mixed(
 
 
 def _quantiles(
-    shares: Floats, centres: Floats, sds: Floats, skews: Floats, chances: Floats
+    chances: Floats, shares: Floats, centres: Floats, sds: Floats, skews: Floats
 ) -> Floats:
     """Of mixtures of slightly skewed normal distributions, which are given as terms by points."""
     sds = np.maximum(sds, 1e-100)
@@ -64,9 +64,9 @@ def _from_cumulants(
     noisy = variances + _errors(estimate, copies, marker, copied) ** 2
     found = []
     for totals in (variances, noisy):
-        arrays = copies.shares[None, copied.subject], centres, np.sqrt(totals)
-        arrays += (skews * (variances / totals) ** 1.5,)
-        found.append(_quantiles(*(copies.as_classes(a, copied, rows) for a in arrays), chances))
+        diluted = skews * (variances / totals) ** 1.5
+        arrays = copies.shares[None, copied.subject], centres, np.sqrt(totals), diluted
+        found.append(_quantiles(chances, *(copies.as_classes(a, copied, rows) for a in arrays)))
     typical = np.sqrt(copies.mean(skews**2, copied, rows))
     return np.where(is_slight(typical, chances), np.vstack(found), np.nan)
 

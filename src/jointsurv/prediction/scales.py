@@ -81,7 +81,8 @@ def _copies(estimate: Estimate, cohort: Cohort, moving: Ints, loadings: Floats) 
     whole = factors(estimate, cohort)
     if not len(moving):
         return Copies(cohort, whole, np.arange(len(cohort) + 1), np.ones(len(cohort)))
-    layout, quadrature = estimate.layout, quadrature_of(estimate, 10 * _TOLERANCE)
+    layout = estimate.layout
+    quadrature = quadrature_of(estimate, 10 * _TOLERANCE)
 
     def copied(nodes: Nodes) -> Cohort:
         return with_factors(cohort.of(nodes.subject), nodes.factors)
@@ -91,7 +92,7 @@ def _copies(estimate: Estimate, cohort: Cohort, moving: Ints, loadings: Floats) 
         return mixture.posterior(estimate.parameters, quadrature).log_integral
 
     matrices = np.tile(np.eye(1 + layout.n_factors)[moving], (layout.n_classes, 1, 1))
-    root = np.linalg.cholesky(whole.covariance(matrices))
+    root = np.linalg.cholesky(whole.covariance(matrices)).astype(float)
     with np.errstate(all="ignore"):
         rule = settled(log_integrals, whole.mean(matrices), root, loadings, _TOLERANCE)
     offsets = offsets_of(rule.nodes.subject, len(cohort))

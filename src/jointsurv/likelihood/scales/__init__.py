@@ -9,5 +9,6 @@ is a funnel, as the trajectory is known the better the smaller s is.
     given       its integrals at some values of those factors
     guess       about where each subject's values lie
     rule        nodes that meet the tolerance
-    member      the sum over them, as a member of a mixture
+    sums        the kernel's outputs, summed over the nodes
+    member      all that, as a member of a mixture
 """

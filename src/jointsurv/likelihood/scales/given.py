@@ -126,7 +126,7 @@ class Scaled:
             self._weighted(coefficients, linearised, by),
             np.array([own[0] for own in coefficients]),
             self.loadings(),
-            sum((rows.totals[1:] * own[1:]).sum(axis=0) for rows, own in pairs),
+            np.sum([(rows.totals[1:] * own[1:]).sum(axis=0) for rows, own in pairs], axis=0),
         )
 
 
@@ -171,7 +171,8 @@ class Given:
         weights: Floats | None = None,
     ) -> kernel.Result:
         """Derivatives are by the rewritten parameters, and leave out the densities' 1 / sigma."""
-        whole, subject = self.problem, nodes.subject
+        whole = self.problem
+        subject = nodes.subject
         problem = replace(
             whole,
             constants=self.products(self.rewritten.constants, nodes),

@@ -40,7 +40,8 @@ def rough_posterior(given: Given) -> tuple[Floats, Floats]:
     With d degrees of freedom and a sum of squares S, a scale's random part u has about the
     likelihood exp(-d u - S exp(-2u) / 2). Its mode under a normal prior is Wright's omega function.
     """
-    count, size = given.levels.shape[1], given.loadings.shape[1]
+    count = given.levels.shape[1]
+    size = given.loadings.shape[1]
     precision = np.tile(np.eye(size), (count, 1, 1))
     pull = np.zeros((count, size))
     for scale, (rows, loadings) in enumerate(zip(given.scaled.scales, given.loadings, strict=True)):

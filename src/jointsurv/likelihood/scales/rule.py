@@ -64,7 +64,7 @@ class _Lattices:
 
     @property
     def subject(self) -> Ints:
-        return self.keys >> _BITS * self.size
+        return np.asarray(self.keys >> _BITS * self.size)
 
     def _places(self, keys: Ints) -> Ints:
         return ((keys[:, None] >> self._shifts) & (2 * _MIDDLE - 1)) - _MIDDLE
@@ -114,7 +114,8 @@ class _Lattices:
         And the error is the Fourier transform at one cycle a step, which falls at least
         geometrically from what the nodes show at nearly half of that.
         """
-        subject, count = self.subject, len(self._centre)
+        subject = self.subject
+        count = len(self._centre)
         errors = []
         for shift, place in zip(self._shifts, self._places(self.keys).T, strict=True):
             below, has_below = self._find(self.keys - (1 << shift))
@@ -135,7 +136,8 @@ class _Lattices:
 
     def too_large(self) -> Mask:
         """By subject: whether it has too many nodes, or any near the end of what a key holds."""
-        subject, count = self.subject, len(self._centre)
+        subject = self.subject
+        count = len(self._centre)
         far = np.abs(self._places(self.keys)).max(axis=1) > _MIDDLE // 4
         return (np.bincount(subject, minlength=count) > _MOST_NODES) | (
             group_sums(subject, far * 1.0, count) > 0
