@@ -72,7 +72,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["coverage", "speed"])
     parser.add_argument("--cohorts", type=int, default=400)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 20_000, 100_000])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 20_000, 60_000])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     coverage(arguments.cohorts) if arguments.what == "coverage" else speed(arguments.sizes)
