@@ -99,6 +99,12 @@ def _count(cohort: Cohort) -> Census:
     )
 
 
+def is_counted(census: Census, shards: Shards[Cohort]) -> bool:
+    """Whether these are the data that a census was taken of."""
+    sums = reduce(Census.__add__, shards.map(_count)).checksums
+    return all(np.isclose(sums[name], value, rtol=1e-9) for name, value in census.checksums.items())
+
+
 def _first_ids(cohort: Cohort) -> str:
     return listing(cohort.ids[np.argsort(cohort.position)[:6]])
 

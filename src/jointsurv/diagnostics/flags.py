@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jointsurv.arrays import Floats
+from jointsurv.data.census import is_counted
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.data.shards import Shards
 from jointsurv.design.marker import MarkerModel
@@ -198,12 +199,13 @@ def _event_sums(shard: Cohort, estimate: Estimate) -> Floats:
     return np.array([weights @ observed, weights @ expected, squares @ expected])
 
 
-def _unexpected_events(estimate: Estimate, shards: Shards[Cohort], subjects: int) -> Iterator[Flag]:
+def _unexpected_events(estimate: Estimate, shards: Shards[Cohort]) -> Iterator[Flag]:
+    is_fitted = is_counted(estimate.census, shards)
     sums = np.sum(shards.map(_event_sums, estimate), axis=0)
     for cause, (observed, expected, variance) in zip(
         estimate.layout.processes, sums.T, strict=True
     ):
-        if subjects != estimate.census.subjects:  # The fitted events' own noise is then apart.
+        if not is_fitted:  # The fitted events then add noise of their own.
             variance += expected**2 / max(estimate.census.events.get(cause.label, 0), 1)
         allowed = max(_NOTABLE_EXCESS * expected, _STANDARD_ERRORS * np.sqrt(variance))
         if abs(observed - expected) > allowed:
@@ -225,7 +227,7 @@ def flags(estimate: Estimate, shards: Shards[Cohort]) -> tuple[Flag, ...]:
     if not estimate.failure:
         if delayed and estimate.layout.causes:
             found += _late_entry(estimate, shards, subjects, delayed, earliest[0])
-        found += _unexpected_events(estimate, shards, subjects)
+        found += _unexpected_events(estimate, shards)
     found += _small_risk_sets(earliest, subjects)
     found += _thin_markers(estimate, np.sum([part.thin for part in parts], axis=0) / subjects)
     return tuple(found)
