@@ -37,6 +37,7 @@ nav:
       - fitting.md
       - effects.md
       - prediction.md
+      - predicting-histories.md
       - accuracy.md
       - diagnostics.md
       - plots.md

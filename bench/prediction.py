@@ -1,10 +1,12 @@
 """The speed of prediction and its checks beside fitting, and the bias of the accuracy measures.
 
 python bench/prediction.py speed [subjects ...]
+python bench/prediction.py histories [subjects ...]
 python bench/prediction.py bias [replicates]
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +43,32 @@ def timings(n):
 def print_table(header, rows):
     for row in [header, ["---"] * len(header), *rows]:
         print(f"| {' | '.join(row)} |")
+
+
+def history_timings(n):
+    found = {}
+    for name, changes, method in [
+        ("illness-death", {}, "predict_states"),
+        ("unseen-illness", {}, "predict_states"),
+        ("recurrent", {}, "predict_recurrences"),
+        ("recurrent", {"clock": {"admission": "reset"}}, "predict_recurrences"),
+    ]:
+        model, params, design, *_ = case(f"histories/{name}")
+        draw = partial(model.replace(**changes).simulate, params, covariates=coin_and_normal)
+        fit = model.replace(**changes).fit(*draw(2000, seed=0, **design), threads=1)
+        data = draw(n, seed=1, **design)
+        work = partial(getattr(fit, method), *data, landmark="entry + 2", after=[1, 5])
+        label = f"`{method}`, `{name}`" + " with gap times" * bool(changes)
+        found[label] = cpu_seconds(work)
+        if n <= 1000:
+            found[f"{label}, with intervals"] = cpu_seconds(partial(work, level=0.95))
+    return found
+
+
+def histories(*sizes):
+    table = pd.DataFrame({f"{n:,} subjects": history_timings(n) for n in sizes or [300, 20_000]})
+    shown = table.map("{:.2f}".format, na_action="ignore").fillna("")
+    print_table(["Call and case", *table], [[name, *row] for name, row in shown.iterrows()])
 
 
 def speed(*sizes):
@@ -92,4 +120,4 @@ def bias(replicates=200, n=4000, landmark=15, horizon=20):
 if __name__ == "__main__":
     name, *numbers = sys.argv[1:] or ["speed"]
     with threadpool_limits(1):
-        {"speed": speed, "bias": bias}[name](*map(int, numbers))
+        {"speed": speed, "histories": histories, "bias": bias}[name](*map(int, numbers))

@@ -1,6 +1,5 @@
 """The search for latent classes, their numbering, and the diagnosis of too many."""
 
-
 import matplotlib
 import numpy as np
 import pandas as pd

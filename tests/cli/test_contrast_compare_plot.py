@@ -85,9 +85,12 @@ def test_every_plot_of_a_fit_is_a_kind():
     assert {c.method for c in plot.MENU.tables.values()} == {n for n in of_a_fit if n[0] != "_"}
 
 
-@pytest.mark.parametrize("kind", [kind for kind in plot.MENU.tables if "class" not in kind])
+@pytest.mark.parametrize(
+    "kind", [kind for kind in plot.MENU.tables if "class" not in kind and "recurrences" not in kind]
+)
 def test_plot(kind, run):
-    run(f"plot large.json {DATA} --kind {kind} {FIGURES.get(kind, '')} -o {kind}.svg")
+    flags = FIGURES.get("subject" if kind == "states" else kind, "")
+    run(f"plot large.json {DATA} --kind {kind} {flags} -o {kind}.svg")
     assert "<path" in Path(f"{kind}.svg").read_text()
 
 

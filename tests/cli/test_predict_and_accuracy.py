@@ -59,9 +59,8 @@ def assert_table(found, expected):
 
 
 def test_every_method_is_a_table_of_a_command():
-    topics = {
-        f"jointsurv.fit.{name}" for name in ("predictions", "effects", "validation", "diagnostics")
-    }
+    files = ("predictions", "futures", "classes", "effects", "validation", "diagnostics")
+    topics = {f"jointsurv.fit.{name}" for name in files}
     methods = {name for name, f in vars(js.Fit).items() if getattr(f, "__module__", "") in topics}
     menus = (predict.MENU, contrast.MENU, accuracy.MENU, diagnose._MENU)
     assert {choice.method for menu in menus for choice in menu.tables.values()} == methods - {

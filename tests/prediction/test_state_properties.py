@@ -75,6 +75,10 @@ def test_every_form_of_a_history_predicts_alike(kind):
     rows = rows.assign(entry=rows.groupby("id").exit.shift().fillna(rows.entry).to_numpy())
     if kind is not UNSEEN:
         assert_same(expected, predictor(kind)(visits, rows[::-1], events=events[:0], **WHEN))
+        for own in ("entry + 2", "exit"):
+            by_table = predictor(kind)(visits, subjects, events=events, landmark=own, after=2)
+            by_rows = predictor(kind)(visits, rows[::-1], events=events[:0], landmark=own, after=2)
+            assert_same(by_table, by_rows)
 
 
 @pytest.mark.parametrize("kind", [ILLNESS, UNSEEN], ids=["illness", "unseen"])
@@ -255,3 +259,23 @@ def test_the_command_predicts_and_checks_histories(tmp_path):
     np.testing.assert_allclose(found.expected, expected.expected, atol=1e-9)
     checked = written("diagnose", "--table", "event-check", "--groups", "3")
     np.testing.assert_allclose(checked.ratio, fit.event_check(groups=3).ratio)
+    figure = tmp_path / "mean.svg"
+    assert (
+        main(
+            [
+                "plot",
+                data[0],
+                "--kind",
+                "mean-recurrences",
+                "--at",
+                "x=1",
+                "--times",
+                "2",
+                "4",
+                "-o",
+                str(figure),
+            ]
+        )
+        == 0
+    )
+    assert "Recurrent admission" in figure.read_text()

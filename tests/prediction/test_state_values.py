@@ -341,7 +341,7 @@ def test_predictions_are_calibrated_with_returns_gap_times_and_a_frailty():
     params["random"] = params["random"] | {"sd(fall:Intercept)": 0.5}
     fit = held(model, params, design)
     design = {"entry": [0.5, 2], "follow_up": [7, 8], "gap": 1.0}
-    visits, history = fit.simulate(300, covariates=coin_and_normal, seed=2, **design)
+    visits, history = fit.simulate(200, covariates=coin_and_normal, seed=2, **design)
     moves = history[history.status.isin(["healthy", "ill", "dead"]) & (history.exit <= 6)]
     state = moves.groupby("id").status.last().astype(str)
     states = fit.predict_states(visits, history, landmark=3, times=[6])

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.arrays import Floats, Ints, Mask
+from jointsurv.data import _marshal
 from jointsurv.data.assembly import assemble_histories
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.columns import CheckedColumns
@@ -70,10 +71,25 @@ class _Reader:
         origins = self.people.dates_or_numbers(expressions.column(self.spec.origin))
         return table.times(text, origins[self._row[subject]])
 
+    def _end_rows(self, text: str) -> Ints | None:
+        """Of (start, stop] rows, a time in the entry reads the first, and in the exit the last."""
+        outcome, names = self.spec.outcome, expressions.variables(text)
+        ends = [expressions.variables(each) for each in (outcome.entry or "0", outcome.exit)]
+        is_present = all(name in self.people.table for name in ends[0])
+        if len(self.subject) == len(self.ids) or not (outcome.entry and is_present):
+            return None
+        if names not in ends:
+            return None
+        starts = self._times(self.people, outcome.entry, self.subject)
+        offsets, rows = _marshal.group_rows(self.subject, starts, len(self.ids))
+        return np.asarray(rows[offsets[:-1] if names == ends[0] else offsets[1:] - 1])
+
     def _by_subject(self, landmark: Landmark) -> Floats:
         if isinstance(landmark, str):
             text = landmarks.as_expression(landmark, self.people.table)
             times = self._times(self.people, text, self.subject)
+            if (rows := self._end_rows(text)) is not None:
+                return times[rows]
             found = times[self._row]
             differs = ~np.isclose(times, found[self.subject], 0, 0, equal_nan=True)
             self.people.refuse(differs, f"'{landmark}' differs between a subject's rows")

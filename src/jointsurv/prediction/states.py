@@ -37,6 +37,7 @@ _TYPICAL_PATHS = 8
 
 def parts(estimate: Estimate, measure: Measure) -> list[str]:
     if measure != "recurrences":
+        estimate.layout.require_causes("states to move between")
         return state_names(estimate.layout)
     if not (names := recurrent_names(estimate.layout)):
         raise ModelError("This model has no recurrent events. Name them with recurrent=.")

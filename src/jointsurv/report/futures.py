@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,10 @@ def curves(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
     for place, (group, of_group) in enumerate(groups):
         for label, rows in of_group.groupby(part, sort=False):
             title = f"{noun} {label}, {group}" if "group" in table else f"{noun} {label}"
-            style = {"color": colours[label], "linestyle": DASHES[place % len(DASHES)]}
+            style: dict[str, Any] = {
+                "color": colours[label],
+                "linestyle": DASHES[place % len(DASHES)],
+            }
             if "lower" in rows:
                 band(ax, rows.time, rows, colours[label])
             ax.plot(rows.time, rows[value], label=text(title), **style)
@@ -44,13 +47,13 @@ def past(ax: Axes, events: pd.DataFrame, entry: float, landmark: float) -> None:
     along = ax.get_xaxis_transform()
     if entry < landmark:
         ax.axvspan(entry, landmark, ymax=0.8, color=GREY, alpha=0.07, linewidth=0)
-        place = {"transform": along, "ha": "center", "va": "top"}
+        place: dict[str, Any] = {"transform": along, "ha": "center", "va": "top"}
         ax.text((entry + landmark) / 2, 0.78, "So far", color=GREY, fontsize="small", **place)
     for k, (label, rows) in enumerate(events.groupby("label", sort=False)):
         height = 0.04 + 0.09 * k
         ax.plot(rows.time, np.full(len(rows), height), "|", color="0.2", ms=9, transform=along)
         first = (rows.time.iloc[0], height)
-        style = {"textcoords": "offset points", "fontsize": "small", "ha": "center"}
+        style: dict[str, Any] = {"textcoords": "offset points", "fontsize": "small", "ha": "center"}
         ax.annotate(text(label), first, (0, 7), xycoords=along, **style)
 
 
