@@ -1,5 +1,6 @@
 """baseline="pspline"."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -52,7 +53,9 @@ def test_it_is_mgcvs_fit():
 
     That is on the same knots, with a row for each event and each node of a rule over time.
     """
-    fit = recurrence()
+    # Its standard errors take the smoothness as known.
+    known = replace(recurrence().estimate, covariance=recurrence().estimate.inverse_information)
+    fit = replace(recurrence(), estimate=known)
     assert js.compare([fit]).n_parameters.iloc[0] == pytest.approx(10.1085, abs=0.03)
     assert fit.params["1", "meno"] == pytest.approx(0.045499, abs=1e-5)
     assert fit.std_errors["1", "meno"] == pytest.approx(0.051645, abs=1e-5)
@@ -84,6 +87,10 @@ def test_a_straight_log_hazard_is_found_to_be_straight():
     straight = RECURRENCE.replace(baseline="gompertz").fit(None, subjects)
     assert fit.estimate.n_effective == pytest.approx(3, abs=0.01)
     assert fit.loglik == pytest.approx(straight.loglik, abs=0.01)
+    # Its band allows that the hazard may bend a little all the same.
+    bands = [each.baseline_hazards(times=[0.1, 1, 2.5]) for each in (fit, straight)]
+    wider, narrower = (np.log(band.upper / band.lower) for band in bands)
+    assert (wider / narrower).between(1.02, 2).all()
 
 
 def test_units_of_time_and_of_weight_do_not_matter():

@@ -232,6 +232,8 @@ class _Fitting:
                 meat = lift @ spread.by_cluster @ lift.T
             covariance = inverse @ meat @ inverse.T
         failure = found.failure
+        if not failure:
+            covariance = covariance + found.surface.penalty.doubt(parameters, found.covariance)
         classes = None
         if self.layout.spec.classes:
             classes, fault = class_sizes.described(

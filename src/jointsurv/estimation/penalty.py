@@ -6,6 +6,7 @@ the roughness of all of a hazard's strata. The penalty is a normal prior, so
 - the strengths maximise the marginal likelihood, in Laplace's approximation;
 - the inverse of the penalised information is a covariance that allows for the smoothing's bias, and
   a sandwich does the same with the penalty added to its meat;
+- that covariance is widened for the doubt about the strengths;
 - it is no part of U-, so the guarded equations have all of it.
 """
 
@@ -16,6 +17,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import minimize_scalar
+from scipy.special import softmax
 
 from jointsurv.arrays import Floats
 from jointsurv.design.layout import Layout
@@ -45,30 +47,53 @@ def _roughness(layout: Layout) -> dict[str, Floats]:
     return found
 
 
-def _best_strength(strength: float, roughness: Floats, covariance: Floats) -> float:
-    """For one hazard, given the estimate of its R theta at some strength, and its covariance.
+class _Evidence:
+    """What the data say of a strength, from R theta at one strength and its covariance.
 
-    The log-likelihood is taken as quadratic, which makes this the estimate of a variance.
+    The log-likelihood is taken as quadratic, which makes the strength the reciprocal of a variance
+    component.
     """
-    variances, axes = np.linalg.eigh((covariance + covariance.T) / 2)
-    is_free = variances * strength > 1e-12
-    if not is_free.any():
-        return strength
-    # What the data alone say along each axis: the information, and the score at zero.
-    information = np.abs(1 / variances[is_free] - strength)
-    scores = (roughness @ axes)[is_free] / variances[is_free]
-    # Held parameters fix R theta along the other axes.
-    held = (roughness @ axes)[~is_free]
 
-    def deviance(log_strength: float) -> float:
+    def __init__(self, strength: float, roughness: Floats, covariance: Floats) -> None:
+        variances, axes = np.linalg.eigh((covariance + covariance.T) / 2)
+        is_free = variances * strength > 1e-12
+        self._strength = strength
+        self._axes = axes[:, is_free]
+        self._variances = variances[is_free]
+        # The data's own, along each axis: the information, and the score at zero.
+        self._information = np.abs(1 / self._variances - strength)
+        self._scores = roughness @ self._axes / self._variances
+        # Held parameters fix R theta along the other axes.
+        self._held = roughness @ axes[:, ~is_free]
+        strongest = _WEAKEST + self._information.sum() / _LEAST_DF
+        self._grid = np.linspace(np.log(_WEAKEST), np.log(strongest), 200)
+
+    def _deviance(self, log_strength: float) -> float:
         tried = np.exp(log_strength)
-        free = np.log1p(information / tried) - scores**2 / (information + tried)
-        return float(free.sum() + np.sum(tried * held**2 - log_strength))
+        free = np.log1p(self._information / tried) - self._scores**2 / (self._information + tried)
+        return float(free.sum() + np.sum(tried * self._held**2 - log_strength))
 
-    grid = np.linspace(np.log(_WEAKEST), np.log(_WEAKEST + information.sum() / _LEAST_DF), 100)
-    best = int(np.argmin([deviance(each) for each in grid]))
-    around = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    return float(np.exp(minimize_scalar(deviance, bounds=around, method="bounded").x))
+    def best(self) -> float:
+        if not len(self._variances):
+            return self._strength
+        grid = self._grid
+        best = int(np.argmin([self._deviance(each) for each in grid]))
+        around = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+        return float(np.exp(minimize_scalar(self._deviance, bounds=around, method="bounded").x))
+
+    def doubt(self) -> Floats:
+        """What not knowing the strength adds to the variance of the score for R theta.
+
+        It is from the posterior's spread about the estimate, where the prior on the roughness's
+        standard deviation is flat.
+        """
+        masses = softmax([-(self._deviance(each) + each) / 2 for each in self._grid])
+        variances = 1 / (self._information + np.exp(self._grid)[:, None])
+        moves = (variances - self._variances) * self._scores
+        excess = moves.T * masses @ moves + np.diag(masses @ variances - self._variances)
+        sizes, directions = np.linalg.eigh(excess)
+        root = self._axes / self._variances @ directions * np.sqrt(np.maximum(sizes, 0))
+        return np.asarray(root @ root.T)
 
 
 @dataclass(frozen=True)
@@ -132,6 +157,14 @@ class Penalty:
             for label, rows, strength in self._parts
         )
 
+    def doubt(self, parameters: Floats, covariance: Floats) -> Floats:
+        """What to add to the estimates' covariance, as the strengths are estimates too."""
+        added = np.zeros_like(covariance)
+        for _, rows, strength in self._parts:
+            evidence = _Evidence(strength, rows @ parameters, rows @ covariance @ rows.T)
+            added += covariance @ rows.T @ evidence.doubt() @ rows @ covariance.T
+        return added
+
     def improved(self, parameters: Floats, covariance: Floats) -> "tuple[Penalty, Floats] | None":
         """From a solution under this penalty: a better one, and the step to its solution.
 
@@ -143,7 +176,7 @@ class Penalty:
         for _, rows, strength in self._parts:
             roughness = rows @ moved
             spread = rows @ covariance @ rows.T
-            strengths.append(_best_strength(strength, roughness, spread))
+            strengths.append(_Evidence(strength, roughness, spread).best())
             # Woodbury's identity gives the solution and its covariance at the new strength.
             more = strengths[-1] - strength
             gain = np.linalg.inv(np.eye(len(rows)) + more * spread)
