@@ -26,6 +26,7 @@ from jointsurv.fit.comparisons import compare
 from jointsurv.io.files import PathLike
 from jointsurv.kernel import MAX_RANK
 from jointsurv.likelihood.prepared import Likelihood
+from jointsurv.spec import no_event
 from jointsurv.spec.entry import ENTRY_TREATMENTS
 from jointsurv.spec.model import Specification
 from jointsurv.threads import using_threads
@@ -64,6 +65,7 @@ class JointModel(Specification):
             `{cause: formula}`. Keys such as `"healthy -> ill"` make a multistate model.
             Terms may include `value(y)`, `value(y, lag=)`, `slope(y)`,
             `area(y)`, `area(y, half_life=)`, `random(y)`, `strata(g)` and a frailty `(1 | id)`.
+            With None, the model is the markers' mixed model alone.
         time: The visit-time column, on the clock of entry and exit.
         baseline: `"spline"`, `"pspline"` (penalised, with its smoothness chosen from the data),
             `"weibull"`, `"gompertz"`, `"exponential"` or `"piecewise"`, or `{cause: baseline}`.
@@ -99,7 +101,9 @@ class JointModel(Specification):
     """
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some arguments changed."""
+        """A copy with some arguments changed. `event=None` also drops those that need events."""
+        if self.has_events and changes.get("event", "") is None:
+            changes = no_event.without_events(self) | changes
         return replace(self, **changes)
 
     def _compile(self, shards: Shards[Cohort], options: DataOptions) -> tuple[Layout, Census]:
@@ -224,6 +228,7 @@ class JointModel(Specification):
         Returns a row for each parameter, and an `estimate` and `std_error` column under each
         treatment. One that did not converge is left empty, with a warning.
         """
+        no_event.require_events(self, "compare_entry()")
         tables = {}
         numbered: dict[str, Fit] = {}  # A start that keeps latent classes under the same numbers.
         for handling, treatment in ENTRY_TREATMENTS.items():

@@ -17,7 +17,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jointsurv.data.cohort import Cohort
-from jointsurv.data.columns import shown
 from jointsurv.data.known import Known, known_at
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.inference import critical_value
@@ -38,6 +37,7 @@ from jointsurv.report import forest as forests
 from jointsurv.report.canvas import axes, axes_for, clock_name, of_processes, text, with_nouns
 from jointsurv.spec.latent import LATENT
 from jointsurv.spec.model import label
+from jointsurv.spec.no_event import require_events
 from jointsurv.threads import using_threads
 
 if TYPE_CHECKING:
@@ -152,14 +152,15 @@ def subject(
     scale = "Chance of being in the state" if spec.histories.states else "Risk after the landmark"
     with using_threads(fit.threads):
         one, known = _one_subject(fit, (visits, subjects, events), id, landmark, horizon, True)
-        risks = views.risks(estimate, known, horizon)
-        if marker is None and not spec.parsed_markers:
+        risks = views.risks(estimate, known, horizon) if spec.has_events else None
+        if risks is not None and marker is None and not spec.parsed_markers:
             return curves.risks(_axes(fit, ax), risks, clock, scale)
         place = _marker_place(fit, marker)
         seen, forecast = views.trajectory(estimate, one, known, place, horizon, level)
-    name = shown(spec.parsed_markers[place].response)
+    name = spec.parsed_markers[place].axis_name
     ax = curves.trajectory(_axes(fit, ax), seen, forecast, landmark, clock, name)
-    curves.risks_beside(ax, risks, scale)
+    if risks is not None:
+        curves.risks_beside(ax, risks, scale)
     return ax
 
 
@@ -171,6 +172,7 @@ def _subject_future(
     level: float | None,
     ax: Axes | None,
 ) -> Axes:
+    require_events(fit.model, "states or recurrences")
     estimate = usable(fit, "predictions")
     _, landmark, horizon = when
     intervals = for_intervals(estimate, level, _DRAWS, 0)
@@ -325,7 +327,7 @@ def mean_trajectory(
     with using_threads(fit.threads):
         table = _by_group(at, table_at)
     rows = table[table.marker == chosen.name]
-    return curves.means(_axes(fit, ax), rows, clock_name(fit.model), shown(chosen.response))
+    return curves.means(_axes(fit, ax), rows, clock_name(fit.model), chosen.axis_name)
 
 
 def _by_class(
@@ -362,7 +364,7 @@ def class_trajectories(
     chosen = fit.model.parsed_markers[_marker_place(fit, marker)]
     table = _by_class(fit, "marker", times, None, level, visits, subjects)
     rows = table[table.marker == chosen.name]
-    return classes.trajectories(_axes(fit, ax), rows, clock_name(fit.model), shown(chosen.response))
+    return classes.trajectories(_axes(fit, ax), rows, clock_name(fit.model), chosen.axis_name)
 
 
 def class_incidence(
@@ -545,6 +547,15 @@ def marker_residuals(
     if (table := table[table.marker == name]).empty:
         raise ModelError(f"These data have no value of '{name}'.")
     return checks.marker_residuals(_axes(fit, ax), table, clock_name(fit.model, of_visits=True))
+
+
+def transformation(
+    fit: Fit, *, marker: str | None = None, level: float = 0.95, ax: Axes | None = None
+) -> Axes:
+    """A marker's estimated transformation, with its band. By default, the first such marker's."""
+    table = fit.transformation(marker, level=level)
+    name = table.marker.iloc[0]
+    return curves.transformation(_axes(fit, ax), table[table.marker == name], name)
 
 
 def martingale_residuals(

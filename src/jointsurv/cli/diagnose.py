@@ -16,6 +16,7 @@ _CHOICES = [
     Choice("extrapolation", "the hazard before the earliest entry", ("before",)),
     Choice("origin_sensitivity", "refits from other origins", ("origins",)),
     Choice("baseline_hazards", "with bands", ("times", "level", "typical"), needs_data=False),
+    Choice("transformation", "a score's, with bands", ("marker", "level"), reads_data=False),
     Choice("marker_residuals", "each measurement against its trajectory"),
     Choice("martingale_residuals", "events less their expected number"),
     Choice("cox_snell_residuals", "unit exponential if the model is right"),

@@ -17,6 +17,7 @@ class Choice(NamedTuple):
     options: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     needs_data: bool = True
+    reads_data: bool = True
 
 
 class _Once(Action):
@@ -88,7 +89,7 @@ class Menu:
     def loaded(self, arguments: Namespace) -> tuple[Any, str, dict[str, Any]]:
         """The fit, the chosen function's name, and its arguments, with the data among them."""
         choice, given = self.chosen(arguments)
-        if not (choice.needs_data or inputs.names_data(arguments)):
+        if not (choice.reads_data and (choice.needs_data or inputs.names_data(arguments))):
             return inputs.load_fit(arguments), choice.method, given
         fit, data = inputs.load_with_data(arguments, landmark_columns(given))
         return fit, choice.method, given | data

@@ -59,10 +59,14 @@ def add_model_flags(parser: ArgumentParser) -> None:
 
     add("--model", type=Input, metavar="FILE", help="TOML with JointModel's arguments, and [fit]")
     repeatable("--marker", "[NAME=]FORMULA", "such as 'log(bili) ~ year + (1 + year | id)'")
-    repeatable("--event", "[CAUSE=]FORMULA", "such as 'Surv(entry, exit, status) ~ value(bili)'")
+    repeatable(
+        "--event", "[CAUSE=]FORMULA", "such as 'Surv(entry, exit, status) ~ value(bili)', or none"
+    )
     add("--time", metavar="COLUMN", help="the visit time, on the clock of entry and exit")
     repeatable(
-        "--baseline", "[CAUSE=]NAME", "spline (default), weibull, gompertz, exponential, piecewise"
+        "--baseline",
+        "[CAUSE=]NAME",
+        "spline (default), pspline, weibull, gompertz, exponential, piecewise",
     )
     repeatable("--knots", "[CAUSE=]T,T", "interior knots of a spline or piecewise baseline")
     add(
@@ -75,7 +79,8 @@ def add_model_flags(parser: ArgumentParser) -> None:
     repeatable(
         "--family",
         "[NAME=]FAMILY",
-        "gaussian (default), binomial, poisson, negative_binomial, ordinal, 'gaussian(lower=0.1)'",
+        "gaussian (default), lognormal, transformed, beta, two_part, binomial, poisson, "
+        "negative_binomial, ordinal, 'gaussian(lower=0.1)', 'binomial(trials=n)'",
     )
     add("--entry-handling", metavar="NAME", help="entrants (default), source, ignore or reset")
     add("--covariance", metavar="NAME", help="unstructured (default), block or diagonal")
@@ -201,6 +206,8 @@ def build_model(arguments: Namespace) -> JointModel:
     for name in ("event", "time"):
         if name not in settings:
             raise _mistake(f"The model needs --{name}, or '{name}' in a --model file.")
+    if str(settings["event"]).lower() == "none":
+        settings["event"] = None
     return JointModel(**settings)
 
 

@@ -20,6 +20,7 @@ _CHOICES = [
         "class_trajectories", "a marker's mean by class", ("marker", "times", "level"), (), False
     ),
     Choice("class_incidence", "incidence by class", ("times", "start", "level"), needs_data=False),
+    Choice("transformation", "a score's transformation", ("marker", "level"), reads_data=False),
     Choice("baselines", "hazards at typical values", ("times", "level"), needs_data=False),
     Choice("subject", "one subject's forecast", ("marker", "level"), _SUBJECT),
     Choice("states", "one subject's chance of each state", ("level",), _SUBJECT),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jointsurv.data import comparisons
+from jointsurv.data import clocks, comparisons
 from jointsurv.data.cohort import Cohort, Rows
 from jointsurv.data.columns import CheckedColumns
 from jointsurv.data.history_rules import HistoryReader
@@ -68,6 +68,9 @@ def _cohort(subjects: Subjects, visits: CheckedColumns | None, events: Sources) 
         weights=weights,
         clusters=clusters,
     )
+    if subjects.outcomes and not spec.has_events:
+        last_visits = clocks.last_visits(measured.subject, measured.time, count)
+        cohort = replace(cohort, exit=np.maximum(last_visits, cohort.entry))
     if histories:
         history = histories.read(replace(measured, time=measured.time + shift[measured.subject]))
         cohort = replace(cohort, causes=histories.causes).with_history(history.shifted(shift))

@@ -153,11 +153,10 @@ def _check_visit_clock(
         )
 
 
-def take_census(spec: Specification, shards: Shards[Cohort], options: DataOptions) -> Census:
-    """Count the cohort, and refuse it if it looks miscoded as a whole."""
-    census = reduce(Census.__add__, shards.map(_count))
+def _check_follow_up(
+    spec: Specification, shards: Shards[Cohort], census: Census, options: DataOptions
+) -> None:
     ids = shards.first(_first_ids)
-    comparisons.refuse_unmatched(shards)
     misuse.check_status(spec)
     _check_recurrences(spec, census, options)
     _check_status(spec, census, ids)
@@ -165,6 +164,14 @@ def take_census(spec: Specification, shards: Shards[Cohort], options: DataOption
         _check_visit_clock(spec, shards, census, ids)
     firsts, lasts = zip(*shards.map(clocks.observed_span), strict=True)
     clocks.refuse_calendar_years(spec, min(firsts), max(lasts))
+
+
+def take_census(spec: Specification, shards: Shards[Cohort], options: DataOptions) -> Census:
+    """Count the cohort, and refuse it if it looks miscoded as a whole."""
+    census = reduce(Census.__add__, shards.map(_count))
+    comparisons.refuse_unmatched(shards)
+    if spec.has_events:
+        _check_follow_up(spec, shards, census, options)
     moving = functions_of_time(shards, census.changing, spec.time, census.subjects)
     refuse_held_flat(moving, spec.hazard_covariates, spec.time)
     return replace(census, moving=moving)

@@ -23,7 +23,7 @@ ONE_CLOCK = "Visit times must be on the clock of entry and exit."
 IF_THEY_ARE = "If they are, pass allow_early_visits=True."
 
 
-def _last_visits(subject: Ints, time: Floats, count: int) -> Floats:
+def last_visits(subject: Ints, time: Floats, count: int) -> Floats:
     """Minus infinity for a subject with none."""
     last = np.full(count, -np.inf)
     np.fmax.at(last, subject, time)
@@ -62,7 +62,7 @@ def refuse_late_clock(spec: Specification, subject: Ints, time: Floats, exit: Fl
             f"Every '{spec.time}' is after '{shown(spec.outcome.exit)}', as when one is an age or "
             f"a date and the other a time in the study, or their units differ. {ONE_CLOCK}"
         )
-    last = _last_visits(subject, time, len(exit))
+    last = last_visits(subject, time, len(exit))
     followed = last > 0
     last = last[followed]
     exit = exit[followed]
@@ -79,7 +79,7 @@ def refuse_early_clock(cohort: Cohort, spec: Specification) -> None:
     """Refuse visits that fit their subjects' follow-up only in another unit, or from entry."""
     visits, subject = cohort.visits, cohort.visits.subject
     time = visits.time + cohort.shift[subject]
-    last = _last_visits(subject, time, len(cohort))
+    last = last_visits(subject, time, len(cohort))
     seen = np.isfinite(last)
     last = last[seen]
     entry, exit = ((times + cohort.shift)[seen] for times in (cohort.entry, cohort.end))

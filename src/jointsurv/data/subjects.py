@@ -31,6 +31,7 @@ class Subjects:
         self.options = options
         self.is_long = is_long
         self.outcomes = outcomes
+        self.has_exits = outcomes and self.spec.has_events
         if not len(columns.ids):
             raise DataError(f"The {columns.table.name} table has no rows.")
         self.row_subject, ids = columns.ids.factorize()
@@ -119,11 +120,11 @@ class Subjects:
         needs_entry = self.outcomes or not spec.entry.survives
         if outcome.entry and (needs_entry or self._has_periods(outcome.entry)):
             start = read(outcome.entry)
-        if self.outcomes:
+        if self.has_exits:
             stop = read(outcome.exit)
         # Times were rounded before their origin was taken from them.
         taken = origins if origins is not None and origins.dtype.kind == "f" else 0.0
-        latest = stop if self.outcomes else start
+        latest = stop if self.has_exits else start
         np.fmax.at(self.slack, self.row_subject, rounding.slack(latest + taken, origin + taken))
         start = rounding.snapped(start, origin, self.slack[self.row_subject])
         entry = f"'{shown(outcome.entry)}'" if outcome.entry else "the origin"
@@ -132,7 +133,7 @@ class Subjects:
             f"{entry} is before the origin ({spec.origin}; see origin=)",
             "entry_before_origin",
         )
-        if self.outcomes:
+        if self.has_exits:
             self.exclude(
                 self.row_subject[(stop < start) | rounding.coincide(start + taken, stop + taken)],
                 f"'{shown(outcome.exit)}' is not after {entry}",
@@ -142,7 +143,7 @@ class Subjects:
 
     def read_status(self) -> tuple[Ints, tuple[str, ...]]:
         """Each row's place among the causes, and their labels."""
-        if not self.outcomes:
+        if not self.has_exits:
             return np.full(len(self.row_subject), CENSORED), ()
         text = self.spec.outcome.status
         codes, labels = self.columns.statuses(text)
@@ -156,6 +157,8 @@ class Subjects:
         self, start: Floats, stop: Floats, cause: Ints, labels: tuple[str, ...]
     ) -> tuple[Ints, Ints]:
         """The offsets and rows of each subject's (start, stop] rows, in order."""
+        if not self.spec.has_events:
+            return np.arange(len(self) + 1), self.first_row
         most = np.bincount(self.row_subject).max()
         limits.require(most, limits.ROWS_A_SUBJECT, "rows for one subject", DataError)
         offsets, rows = _marshal.group_rows(self.row_subject, start, len(self))
@@ -215,6 +218,8 @@ class Subjects:
         changing = {}
         for name in filter(self.holds, self.spec.covariates):
             values = self._require(name, self.columns.covariate(name), "missing_covariates")
+            if not self.spec.has_events:  # Nothing says when each of a subject's rows holds.
+                self._by_subject(name, values)
             kept = self.keep[self.row_subject[rows]]
             if len(rows) > len(self) and np.any(changes(offsets, values[rows]) & kept):
                 changing[name] = values[rows]

@@ -168,7 +168,7 @@ def learn(spec: Specification, shards: Shards[Cohort], causes: Sequence[str]) ->
     """`causes` are those in the data; the model may name more."""
     histories = spec.histories
     named = {*causes, *spec.named_causes} - histories.recurrent.keys()
-    if not (named or (histories.recurrent and spec.hazard_of("1").is_empty)):
+    if spec.has_events and not (named or (histories.recurrent and spec.hazard_of("1").is_empty)):
         named = {"1"}
     labels = [
         *(histories.transitions or sorted(named, key=_in_order)),

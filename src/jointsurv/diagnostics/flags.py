@@ -224,10 +224,10 @@ def flags(estimate: Estimate, shards: Shards[Cohort]) -> tuple[Flag, ...]:
     delayed = sum(part.delayed for part in parts)
     earliest = np.hstack([part.earliest for part in parts])
     found = list(without_data(estimate))
-    if not estimate.failure:
+    if estimate.layout.processes and not estimate.failure:
         if delayed and estimate.layout.causes:
             found += _late_entry(estimate, shards, subjects, delayed, earliest[0])
         found += _unexpected_events(estimate, shards)
-    found += _small_risk_sets(earliest, subjects)
+    found += _small_risk_sets(earliest, subjects) if estimate.layout.processes else ()
     found += _thin_markers(estimate, np.sum([part.thin for part in parts], axis=0) / subjects)
     return tuple(found)

@@ -87,7 +87,7 @@ def refuse_empty(
 ) -> None:
     """Refuse a cause with no events, a marker with no values, and one that repeats another."""
     status = shown(layout.spec.outcome.status)
-    if not any(census.events.values()):
+    if layout.processes and not any(census.events.values()):
         raise DataError(f"There are no events: '{status}' marks every subject as censored.")
     for cause in layout.processes:
         if not census.events.get(cause.label) and not set(cause.intercepts) <= set(held):

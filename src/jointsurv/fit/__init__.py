@@ -66,6 +66,7 @@ class Fit:
     mean_recurrences = futures.mean_recurrences
     mean_trajectory = effects.mean_trajectory
     contrast = effects.contrast
+    transformation = effects.transformation
     hazard_ratios = effects.hazard_ratios
     baseline_hazards = effects.baseline_hazards
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -18,10 +19,25 @@ from jointsurv.design.unseen import unseen_causes
 from jointsurv.errors import DataError, ModelError, listing
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import require_converged
+from jointsurv.spec.no_event import require_events
 from jointsurv.threads import using_threads
 
 if TYPE_CHECKING:
     from jointsurv.fit import Fit
+
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def needs_events(method: Method) -> Method:
+    """Refuse a function of a fit in plain words, if that has markers alone."""
+
+    @wraps(method)
+    def checked(fit: Fit, *arguments: Any, **named: Any) -> Any:
+        require_events(fit.model, f"{method.__name__}()")
+        return method(fit, *arguments, **named)
+
+    return cast(Method, checked)
 
 
 def require_count(value: Any, least: int, name: str) -> None:

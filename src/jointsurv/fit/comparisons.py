@@ -14,6 +14,7 @@ from jointsurv.fit.validation import checked_windows
 from jointsurv.prediction.landmarks import Landmark
 from jointsurv.prediction.terms import Units
 from jointsurv.report import results
+from jointsurv.spec.no_event import require_events
 from jointsurv.validation import tables
 
 Fits = Mapping[str, Fit] | Sequence[Fit]
@@ -64,6 +65,8 @@ def compare_accuracy(
     named = _named(fits)
     if len(named) < 2:
         raise ModelError("A comparison of accuracy needs at least two fits.")
+    for fit in named.values():
+        require_events(fit.model, "compare_accuracy()")
     (_, first), *others = named.items()
     for name, fit in others:
         if set(fit.causes) != set(first.causes):
@@ -115,10 +118,17 @@ def results_table(
         fits = {f"Model {number}": fit for number, fit in enumerate(fits, 1)}
     if not fits:
         raise ModelError("There are no fits to tabulate.")
-    own_terms = {name: set(fit.hazard_ratios().term) for name, fit in fits.items()}
+    joint = {name: fit for name, fit in fits.items() if fit.model.has_events}
+    own_terms = {name: set(fit.hazard_ratios().term) for name, fit in joint.items()}
     anywhere = set().union(*own_terms.values())
     columns = {}
     for name, fit in fits.items():
+        if name not in joint:
+            columns[str(name)] = (
+                usable(fit, "a table"),
+                pd.DataFrame(columns=["term", "per", "per_sd"]),
+            )
+            continue
         units = per
         if isinstance(per, Mapping):
             units = {

@@ -23,6 +23,7 @@ from jointsurv.fit.access import (
     any_given,
     exactly_timed,
     examining,
+    needs_events,
     require_count,
     shards_of,
     usable,
@@ -57,6 +58,7 @@ def flags(
     return pd.DataFrame(map(astuple, found), columns=["flag", "message"], dtype=str)
 
 
+@needs_events
 def entry_check(
     fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None
 ) -> pd.DataFrame:
@@ -72,6 +74,7 @@ def entry_check(
         )
 
 
+@needs_events
 def at_risk(
     fit: Fit,
     visits: Any = None,
@@ -95,6 +98,7 @@ def at_risk(
         return risk_sets.flow(cohort, _sorted(times))
 
 
+@needs_events
 def entry_survival(
     fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None
 ) -> pd.DataFrame:
@@ -108,6 +112,7 @@ def entry_survival(
         return entry.survival(estimate, cohort)
 
 
+@needs_events
 def selection(
     fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None, groups: int = 1
 ) -> pd.DataFrame:
@@ -133,6 +138,7 @@ def selection(
         return entry.selection(estimate, cohort, groups)[0]
 
 
+@needs_events
 def extrapolation(
     fit: Fit,
     visits: Any = None,
@@ -161,6 +167,7 @@ def extrapolation(
         return entry.extrapolation(estimate, split(cohort), before)
 
 
+@needs_events
 def origin_sensitivity(
     fit: Fit,
     visits: Any = None,
@@ -204,6 +211,7 @@ def marker_residuals(
         return residuals.markers(estimate, cohort)
 
 
+@needs_events
 def martingale_residuals(
     fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None
 ) -> pd.DataFrame:
@@ -218,6 +226,7 @@ def martingale_residuals(
         return residuals.martingale(estimate, cohort)
 
 
+@needs_events
 def cox_snell_residuals(
     fit: Fit, visits: Any = None, subjects: Any = None, *, events: Any = None
 ) -> pd.DataFrame:
@@ -233,6 +242,7 @@ def cox_snell_residuals(
         return residuals.cox_snell(estimate, cohort)
 
 
+@needs_events
 def incidence_check(
     fit: Fit,
     visits: Any = None,

@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 
 from jointsurv.errors import ModelError, listing
 from jointsurv.estimation.inference import critical_value
-from jointsurv.fit.access import any_cohort, any_given, cohort_of, usable
-from jointsurv.prediction import baselines, curves, populations, terms
+from jointsurv.fit.access import any_cohort, any_given, cohort_of, needs_events, usable
+from jointsurv.prediction import baselines, curves, populations, terms, transformations
 from jointsurv.prediction.curves import Curves
 from jointsurv.prediction.landmarks import sorted_times
 from jointsurv.prediction.populations import Population, Setting
 from jointsurv.prediction.quantities import KINDS
 from jointsurv.spec.latent import LATENT
+from jointsurv.spec.no_event import require_events
 from jointsurv.threads import using_threads
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ def curves_of(
     estimate = usable(fit, "a population's curves")
     if not isinstance(what, str) or what not in KINDS:
         raise ModelError(f"what must be one of {', '.join(KINDS)}, not {what!r}.")
+    if what != "marker":
+        require_events(fit.model, what.replace("_", " "))
     kind = KINDS[what]
     kind.parts(estimate)
     free = [name for name in kind.covariates(estimate) if name not in given]
@@ -178,6 +181,7 @@ def contrast(
         return curves.contrast(found, first, second, level)
 
 
+@needs_events
 def hazard_ratios(
     fit: Fit,
     visits: Any = None,
@@ -208,6 +212,7 @@ def hazard_ratios(
         return terms.hazard_ratios(estimate, cohort, per, level)
 
 
+@needs_events
 def baseline_hazards(
     fit: Fit,
     visits: Any = None,
@@ -242,3 +247,23 @@ def baseline_hazards(
         return baselines.hazards(
             estimate, grid, z, typical, any_cohort(fit, visits, subjects, events)
         )
+
+
+def transformation(
+    fit: Fit, marker: str | None = None, *, values: ArrayLike | None = None, level: float = 0.95
+) -> pd.DataFrame:
+    """The function that takes a `"transformed"` marker's scores to the scale of its trajectory.
+
+    Columns are `marker`, `value`, and `latent` with its `std_error`, `lower` and `upper`. By
+    default it is of every such marker, at values from its lowest score to its highest.
+    """
+    estimate = usable(fit, "a transformation")
+    markers = [m for m in transformations.transformed(estimate) if marker in (None, m.name)]
+    if not markers:
+        named = "" if marker is None else f" '{marker}'"
+        raise ModelError(f'This model has no marker{named} of the family "transformed".')
+    scores = None if values is None else np.ravel(np.asarray(values, dtype=float))
+    if scores is not None and not np.isfinite(scores).all():
+        raise ModelError("values must be finite numbers.")
+    tables = [transformations.curve(estimate, each, scores, level) for each in markers]
+    return pd.concat(tables, ignore_index=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jointsurv.fit.access import require_fitted_causes, usable
+from jointsurv.fit.access import needs_events, require_fitted_causes, usable
 from jointsurv.fit.effects import checked_setting, curves_of
 from jointsurv.fit.predictions import for_intervals, tidy
 from jointsurv.prediction import curves, histories, landmarks, states
@@ -41,6 +41,7 @@ def _predicted(
     return tidy(known.cohort, grid, part, parts, found, [value, "lower", "upper"])
 
 
+@needs_events
 def predict_states(
     fit: Fit,
     visits: Any,
@@ -68,6 +69,7 @@ def predict_states(
     return _predicted(fit, "chances", data, (landmark, times, after), (level, draws, seed))
 
 
+@needs_events
 def predict_recurrences(
     fit: Fit,
     visits: Any,
@@ -91,6 +93,7 @@ def predict_recurrences(
     return _predicted(fit, "recurrences", data, (landmark, times, after), (level, draws, seed))
 
 
+@needs_events
 def state_occupancy(
     fit: Fit,
     times: ArrayLike,
@@ -112,6 +115,7 @@ def state_occupancy(
         return curves.futures(found, "chances", at, level)
 
 
+@needs_events
 def mean_recurrences(
     fit: Fit,
     times: ArrayLike,

@@ -16,7 +16,7 @@ from jointsurv.data.moving import refuse_held_flat
 from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import critical_value
-from jointsurv.fit.access import cohort_of, require_count, usable
+from jointsurv.fit.access import cohort_of, needs_events, require_count, usable
 from jointsurv.prediction import forecasts, histories, landmarks, posterior, risk
 from jointsurv.prediction.draws import parameter_draws
 from jointsurv.prediction.landmarks import Landmark
@@ -77,6 +77,7 @@ def _risks(
         return known, grid, risk.risks(estimate, known, horizons, sampled, quantiles)
 
 
+@needs_events
 def predict_risk(
     fit: Fit,
     visits: Any,
@@ -115,6 +116,7 @@ def predict_risk(
     return tidy(known, grid, "cause", fit.causes, found[:, :, :-1], ["risk", "lower", "upper"])
 
 
+@needs_events
 def predict_survival(
     fit: Fit,
     visits: Any,

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jointsurv.errors import ModelError
 from jointsurv.estimation.inference import critical_value
-from jointsurv.fit.access import exactly_timed, examining, require_count
+from jointsurv.fit.access import exactly_timed, examining, needs_events, require_count
 from jointsurv.prediction.landmarks import Landmark, sorted_times
 from jointsurv.validation import tables
 from jointsurv.validation.folds import Folds
@@ -52,6 +52,7 @@ def checked_windows(
     return found
 
 
+@needs_events
 def accuracy(
     fit: Fit,
     visits: Any = None,
@@ -99,6 +100,7 @@ def accuracy(
     return tables.accuracy(found, fit.causes, level)
 
 
+@needs_events
 def calibration(
     fit: Fit,
     visits: Any = None,
@@ -134,6 +136,7 @@ def calibration(
     return tables.calibration(window, fit.causes, groups, level)
 
 
+@needs_events
 def roc(
     fit: Fit,
     visits: Any = None,
@@ -168,6 +171,7 @@ def roc(
     return tables.roc(window, fit.causes, chosen, level)
 
 
+@needs_events
 def cross_validate(
     fit: Fit,
     visits: Any = None,

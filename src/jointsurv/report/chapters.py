@@ -13,7 +13,7 @@ from jointsurv.diagnostics.event_check import observed_and_expected
 from jointsurv.diagnostics.incidence_check import fitted_and_observed
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.inference import critical_value
-from jointsurv.prediction import baselines, terms
+from jointsurv.prediction import baselines, terms, transformations
 from jointsurv.prediction.curves import Curves
 from jointsurv.prediction.populations import Population
 from jointsurv.prediction.quantities import KINDS
@@ -165,6 +165,23 @@ def _event_checks(estimate: Estimate, cohort: Cohort, level: float) -> list[Figu
     ]
 
 
+def _marker_checks(estimate: Estimate, cohort: Cohort, level: float) -> list[Figure]:
+    if not estimate.layout.markers:
+        return []
+    figures = []
+    caption = "A trend in the means suggests that the trajectory needs another shape."
+    clock = clock_name(estimate.layout.spec, of_visits=True)
+    for name, rows in residuals.markers(estimate, cohort).groupby("marker", sort=False):
+        draw = partial(checks.marker_residuals, table=rows, clock=clock)
+        figures.append(Figure(f"Residuals of {name}", caption, draw))
+    caption = "Where it is steep, one point of the score is a large change in what it measures."
+    for marker in transformations.transformed(estimate):
+        table = transformations.curve(estimate, marker, None, level)
+        draw = partial(curves.transformation, table=table, name=marker.name)
+        figures.append(Figure(f"Transformation of {marker.name}", caption, draw))
+    return figures
+
+
 def _checks(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
     spec = estimate.layout.spec
     is_timed = estimate.layout.causes and not unseen_causes(estimate.layout)
@@ -182,17 +199,19 @@ def _checks(estimate: Estimate, cohort: Cohort, level: float) -> Chapter:
             ),
         ),
     ]
-    if estimate.layout.markers:
-        caption = "A trend in the means suggests that the trajectory needs another shape."
-        for name, rows in residuals.markers(estimate, cohort).groupby("marker", sort=False):
-            clock = clock_name(spec, of_visits=True)
-            draw = partial(checks.marker_residuals, table=rows, clock=clock)
-            figures.append(Figure(f"Residuals of {name}", caption, draw))
-    return Chapter("Checks of the fit", figures)
+    return Chapter("Checks of the fit", figures + _marker_checks(estimate, cohort, level))
+
+
+def _of_markers(estimate: Estimate, cohort: Cohort, level: float) -> list[Chapter]:
+    found = [_classes(estimate, cohort, level)] if estimate.classes else []
+    found.append(Chapter("Checks of the fit", _marker_checks(estimate, cohort, level)))
+    return [chapter for chapter in found if chapter.figures]
 
 
 def chapters(estimate: Estimate, cohort: Cohort, level: float) -> list[Chapter]:
     """For a fit that did not converge, only what the data alone show."""
+    if not estimate.layout.spec.has_events:
+        return [] if estimate.failure else _of_markers(estimate, cohort, level)
     follow_up = Chapter("Follow-up", [_at_risk(estimate, cohort)])
     if estimate.failure:
         return [follow_up]

@@ -74,6 +74,12 @@ def means(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
     return labelled(ax, clock, text(f"Mean {name}"))
 
 
+def transformation(ax: Axes, table: pd.DataFrame, name: str) -> Axes:
+    band(ax, table.value, table, "C0")
+    ax.plot(table.value, table.latent, color="C0")
+    return labelled(ax, text(name), "Latent value, in standard deviations of error")
+
+
 def contrast(ax: Axes, table: pd.DataFrame, clock: str, name: str) -> Axes:
     ax.axhline(0, color=GREY, linewidth=0.8)
     for k, (part, rows) in enumerate(table.groupby("part", sort=False)):

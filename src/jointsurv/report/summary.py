@@ -55,6 +55,10 @@ def facts(estimate: Estimate) -> dict[str, str]:
             f"{census.visits:,}, of which {census.visits_before_entry:,} before entry; "
             f"{counted(missing, 'missing marker value')} skipped"
         )
+    if not spec.has_events:
+        del found["Entry"], found["Events"]
+        found["Subjects"] = f"{census.subjects:,}, of whom {census.without_visits:,} have no visits"
+        found["Visits"] = f"{census.visits:,}; {counted(missing, 'missing marker value')} skipped"
     if census.changing:
         each = (f"{name} in {counted(n, 'subject')}" for name, n in census.changing.items())
         found["Changing"] = f"{', '.join(each)}; each value holds until the next"
@@ -188,6 +192,8 @@ def _both_estimates(estimate: Estimate, check: EntryCheck) -> Section:
 def _heading(estimate: Estimate) -> str:
     if estimate.failure:
         return f"NOT CONVERGED. The numbers below are not estimates. {estimate.failure}"
+    if not estimate.layout.spec.has_events:
+        return "Mixed model of longitudinal markers, with no event"
     guarded = ", with guarded estimates" if estimate.estimator == "guarded" else ""
     return f"Joint model of longitudinal markers and event times{guarded}"
 

@@ -18,6 +18,7 @@ from jointsurv.errors import ModelError, listing
 from jointsurv.spec import expressions
 from jointsurv.spec.latent import MEMBERSHIP
 from jointsurv.spec.model import label
+from jointsurv.spec.no_event import require_events
 
 CANDIDATE = "the candidate"
 _TERMS = {False: CANDIDATE, True: f"{CANDIDATE}'s slope"}
@@ -43,6 +44,8 @@ class Target:
         if cause is None and marker in markers:
             return cls(marker, slope=slope)
         others = f", or one marker= ({listing(markers)}) with or without slope=True"
+        if marker is None:
+            require_events(layout.spec, "a test of a cause")
         raise ModelError(f"Name one cause= ({listing(causes)}){others * bool(markers)}.")
 
     @property

@@ -24,7 +24,7 @@ from jointsurv.simulation import measurements
 from jointsurv.simulation.events import Course, Events
 from jointsurv.simulation.hazards import Hazards
 from jointsurv.simulation.tables import from_labels, plain_column, subjects_table
-from jointsurv.spec import expressions, limits
+from jointsurv.spec import expressions, limits, no_event
 from jointsurv.spec.baselines import BASELINES
 from jointsurv.spec.histories import VISITS
 from jointsurv.spec.model import Specification
@@ -80,7 +80,7 @@ class _Simulator:
         self.entry_name = plain_column(spec.outcome.entry) if spec.outcome.entry else None
         if spec.histories.has_visits and design.gap != np.inf:
             raise ModelError("This model draws its own visits, so pass gap=float('inf').")
-        if design.entry and not self.entry_name:
+        if design.entry and not self.entry_name and spec.has_events:
             raise ModelError("Delayed entry needs Surv(entry, exit, status).")
 
     def covariates(self, count: int) -> tuple[pd.DataFrame, Ints]:
@@ -150,6 +150,8 @@ class _Simulator:
         ]
         causes = list(dict.fromkeys(part for part, _ in names if part not in others))
         cohort = self.with_visits(self.candidates(_BATCH // 4)[0])
+        if causes:
+            no_event.require_events(spec, f"the parameters of '{causes[0]}'")
         encoding = learn(spec, LocalShards([cohort]), causes)
         changed = []
         for marker, found in zip(spec.parsed_markers, encoding.markers, strict=True):
@@ -177,6 +179,12 @@ class _Simulator:
         chances = np.cumsum(layout.class_chances(parameters, cohort), axis=0)
         classes = (chances[:-1] <= rng.random(count)).sum(axis=0)
         effects = (layout.effect_matrices(parameters) @ z)[classes, :, np.arange(count)].T
+        if not self.spec.has_events:
+            kept = np.arange(min(count, most))
+            rows = frame[cohort.periods.subject < most]
+            cohort = self.with_visits(cohort.of(kept))
+            visits = self.visits_table(layout, cohort, parameters, effects[:, kept], rows, first_id)
+            return visits, rows.assign(**{self.spec.id_column: kept + first_id}), len(kept), count
         hazards = [
             Hazards(layout, group, cohort, parameters, effects, classes)
             for group in layout.by_exposure

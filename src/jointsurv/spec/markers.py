@@ -18,6 +18,14 @@ class Marker:
     scale: variability.Scale | None = None
 
     @property
+    def axis_name(self) -> str:
+        """What its forecasts are of."""
+        if self.family.is_part:
+            return self.name
+        response = expressions.dotted_name(expressions.parse(self.response)) or self.response
+        return f"{response}, as a share of trials" if self.family.trials else response
+
+    @property
     def measurements(self) -> list[str]:
         """The expressions of its response, and of any detection limits or trials."""
         family = self.family

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jointsurv.errors import ModelError, listing
-from jointsurv.spec import expressions, formula, latent, limits, variability
+from jointsurv.spec import expressions, formula, latent, limits, no_event, variability
 from jointsurv.spec.baselines import BASELINES
 from jointsurv.spec.entry import ENTRY_TREATMENTS, EntryTreatment
 from jointsurv.spec.families.two_part import by_part
@@ -62,7 +62,7 @@ class Specification:
     """The arguments of `JointModel`, which documents them."""
 
     markers: str | Sequence[str] | Mapping[str, str] | None
-    event: str | Mapping[Any, str]
+    event: str | Mapping[Any, str] | None
     _: KW_ONLY
     time: str
     baseline: str | Mapping[Any, str] = "spline"
@@ -101,6 +101,7 @@ class Specification:
             raise ModelError("id must be the name of the subject id column.")
         if not isinstance(self.censored, str | int | float | None):
             raise ModelError("censored must be one status: a number or text.")
+        no_event.check(self)
         self.histories.check(self.named_causes, self.censored_label)
         self._check_baselines()
         self._check_formulas()
@@ -124,8 +125,14 @@ class Specification:
         markers = [each for name, text in named for each in markers_of(name, text, self.family)]
         return tuple(variability.with_scales(markers, self.log_sigma))
 
+    @property
+    def has_events(self) -> bool:
+        return self.event is not None
+
     @cached_property
     def outcome(self) -> formula.Surv:
+        if self.event is None:
+            return no_event.outcome(self.time)
         lefts = [formula.sides(text)[0] for text in _by_cause(self.event).values()]
         found = {formula.outcome(left) for left in lefts if left} or {formula.outcome("")}
         if len(found) > 1:
@@ -141,7 +148,8 @@ class Specification:
     @cached_property
     def hazards(self) -> dict[str | None, formula.RightSide]:
         """The hazards' right sides by process, or under None for every cause."""
-        given = [*_by_cause(self.event).items(), *self.histories.recurrent.items()]
+        causes: dict[str | None, str] = {} if self.event is None else _by_cause(self.event)
+        given = [*causes.items(), *self.histories.recurrent.items()]
         rights = {cause: formula.right_side(formula.sides(text)[1]) for cause, text in given}
         return {cause: by_part(right, self.wholes) for cause, right in rights.items()}
 
