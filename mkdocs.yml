@@ -29,6 +29,7 @@ nav:
       - guard.md
       - origin.md
       - models.md
+      - families.md
       - histories.md
       - classes.md
       - formulas.md

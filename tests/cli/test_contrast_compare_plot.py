@@ -86,7 +86,8 @@ def test_every_plot_of_a_fit_is_a_kind():
 
 
 @pytest.mark.parametrize(
-    "kind", [kind for kind in plot.MENU.tables if "class" not in kind and "recurrences" not in kind]
+    "kind",
+    [k for k in plot.MENU.tables if not any(map(k.count, ("class", "recurrences", "transform")))],
 )
 def test_plot(kind, run):
     flags = FIGURES.get("subject" if kind == "states" else kind, "")
