@@ -32,6 +32,7 @@ nav:
       - families.md
       - histories.md
       - classes.md
+      - variability.md
       - formulas.md
   - Using it:
       - data.md
