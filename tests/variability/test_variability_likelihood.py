@@ -106,6 +106,28 @@ def test_a_subject_s_result_does_not_depend_on_the_others():
     np.testing.assert_allclose(part, whole[150:], rtol=0, atol=1e-6)
 
 
+def test_three_independent_scales_multiply():
+    _, visits, subjects = with_visits([1, 5, 60], 0.7)
+    visits = visits[visits.id <= 6].assign(a=lambda v: v.y**2, b=lambda v: -v.y / 2)
+    subjects = subjects[:6].assign(entry=0, status=0)
+
+    def log_density(names):
+        model = js.JointModel(
+            [f"{name} ~ 1 + (1 | id)" for name in names],
+            SURV + "1",
+            time="t",
+            baseline="exponential",
+            covariance="diagonal",
+            log_sigma="~ (1 | id)",
+        )
+        parts = [*names, *(f"log_sigma({name})" for name in names)]
+        params = {part: {"Intercept": -0.3} for part in parts} | {"1": {"log_rate": -50}}
+        params["random"] = {f"sd({part}:Intercept)": 0.7 for part in parts}
+        return model.likelihood(visits, subjects).contributions(params).loglik
+
+    np.testing.assert_allclose(log_density("yab"), sum(map(log_density, "yab")), rtol=0, atol=4e-5)
+
+
 def test_an_overflow_is_minus_infinity():
     likelihood = MODEL.likelihood(*few("the case"))
     theta = likelihood.pack(PARAMS | {SCALE: {"Intercept": -800, "x": 0}})
