@@ -53,6 +53,8 @@ def history_timings(n):
         ("recurrent", {}, "predict_recurrences"),
         ("recurrent", {"clock": {"admission": "reset"}}, "predict_recurrences"),
     ]:
+        if changes and n > 1000:  # This would take minutes.
+            continue
         model, params, design, *_ = case(f"histories/{name}")
         draw = partial(model.replace(**changes).simulate, params, covariates=coin_and_normal)
         fit = model.replace(**changes).fit(*draw(2000, seed=0, **design), threads=1)
