@@ -26,7 +26,7 @@ class Kernel final : public Worker {
         gradient_(1, task.structure.n_parameters),
         sums_{&moments_.mass} {
     if (task.settings.spheres.count > 0) {
-      spheres_.emplace(task.settings.spheres, task.structure.rank, outputs_.hessian);
+      spheres_.emplace(task.settings, task.structure.rank, outputs_.hessian);
     }
     if (sums_rows_) sums_.push_back(&moments_.rows);
     if (task.flow) occupancy_.emplace(task);
@@ -50,7 +50,10 @@ class Kernel final : public Worker {
     store_integrals();
     if (forecast_) forecast_->store(batch_, moments_.inverse_mass);
     if (occupancy_) occupancy_->store(batch_, moments_.inverse_mass);
-    if (outputs_.gradient || outputs_.factor_mean) moments_.find_factors(gaussian_, mode_);
+    if (outputs_.gradient || outputs_.factor_mean) {
+      moments_.find_coordinates();
+      moments_.find_factors(gaussian_, mode_);
+    }
     if (outputs_.factor_mean) store_factors();
     if (!outputs_.row_means.empty()) store_row_means();
     if (outputs_.gradient) differentiate();
@@ -140,14 +143,11 @@ class Kernel final : public Worker {
   }
 
   void store_integrals() {
-    const Vec log_integral = gaussian_.log_integral + mode_.log_peak + log(moments_.finish());
-    Vec nodes = orders_.nodes, error(0.0);
-    if (on_spheres_) {
-      error = sqrt(spheres_->variance) * moments_.inverse_mass;
-      nodes = spheres_->nodes * select(3.0 * error < task_.settings.tolerance, Vec(1.0), Vec(-1.0));
-    }
+    const Vec mass = moments_.finish() / (on_spheres_ ? spheres_->rounds : Vec(1.0));
+    const Vec log_integral = gaussian_.log_integral + mode_.log_peak + log(mass);
+    const Vec error = on_spheres_ ? spheres_->error : Vec(0.0);
     store(outputs_.log_integral, &log_integral, 1);
-    store(outputs_.nodes, &nodes, 1);
+    store(outputs_.nodes, on_spheres_ ? &spheres_->nodes : &orders_.nodes, 1);
     store(outputs_.error, &error, 1);
   }
 
@@ -159,9 +159,15 @@ class Kernel final : public Worker {
       moments_.find_slot_slopes(batch_);
     }
     moments_.find_scores(batch_, gaussian_, mode_);
+    // The Hessian is a difference of large terms, so all of them must have the rule's own error.
+    if (hessian_) hessian_->add(batch_, gaussian_, mode_, moments_, *features_);
+    if (on_spheres_) {
+      moments_.steady(batch_, mode_);
+      moments_.find_factors(gaussian_, mode_);
+      moments_.find_scores(batch_, gaussian_, mode_);
+    }
     add_scaled(gradient_[0], batch_.weight, moments_.scores[0], size);
     if (outputs_.scores) store(outputs_.scores, moments_.scores[0], size);
-    if (hessian_) hessian_->add(batch_, gaussian_, mode_, moments_, *features_);
   }
 
   void store(double* target, const Vec* values, Index size) const {

@@ -56,10 +56,15 @@ class Moments {
     return mass.total[0][0];
   }
 
+  void find_coordinates() {
+    for (std::size_t k = 0; k < places_.size(); ++k) {
+      coordinates[0][k] = mass.total[places_[k]][0] * inverse_mass;
+    }
+  }
+
+  // Follows find_coordinates.
   void find_factors(const Gaussian& gaussian, const Mode& mode) {
     const int q = n_factors_, size = rank_ + 1;
-    for (int k = 0; k < size * size; ++k)
-      coordinates[0][k] = mass.total[places_[k]][0] * inverse_mass;
     for (int l = 0; l <= q; ++l) {
       Vec row[kMaxRank + 1];
       for (int j = 0; j < size; ++j) row[j] = dot(coordinates[j], mode.factors[l], size);
@@ -97,6 +102,41 @@ class Moments {
         slot_slopes[s][0] = batch.linear[0][s] - scales_[0][s] * inverse_mass;
       });
     });
+  }
+
+  // Lessens the random error of `coordinates` and `slot_slopes`, by control variates.
+  //
+  // With l the log posterior, Stein's identity says that E dl/dy (1, y)' is (0, -I). As dl/dy is
+  // nearly -y, the rule's departure from that is nearly minus its error in E y (1, y)'. That in
+  // turn gives most of its error in E g (1, y), because g is nearly linear.
+  void steady(const Batch& batch, const Mode& mode) {
+    const int d = rank_, size = d + 1;
+    mode.prior_curvature(prior_);
+    mirror_lower(prior_, d);
+    departure_.zero(d, size);
+    for (int k = 0; k < d; ++k) {
+      Vec* row = departure_[k];
+      row[k + 1] = 1.0;
+      Vec pull = mode.pull[k];
+      for (int s : batch.structure.active_slots) {
+        pull = fma(batch.linear[0][s], mode.slots[s][k + 1], pull);
+        add_scaled(row, mode.slots[s][k + 1], slot_slopes[s], size);
+      }
+      add_scaled(row, -pull, coordinates[0], size);
+      for (int j = 0; j < d; ++j) add_scaled(row, -prior_[k][j], coordinates[j + 1], size);
+    }
+    for (int s : batch.structure.active_slots) {
+      Vec *slope = slot_slopes[s], by_y[kMaxRank];
+      for (int k = 0; k < d; ++k) by_y[k] = slope[k + 1] - slope[0] * coordinates[0][k + 1];
+      for (int k = 0; k < d; ++k) slope[k + 1] = fma(slope[0], departure_[k][0], slope[k + 1]);
+      add_combination(slope, by_y, departure_[0], d, size);
+    }
+    for (int k = 0; k < d; ++k) {
+      coordinates[0][k + 1] = coordinates[k + 1][0] += departure_[k][0];
+      for (int j = 0; j < d; ++j) {
+        coordinates[k + 1][j + 1] += 0.5 * (departure_[k][j + 1] + departure_[j][k + 1]);
+      }
+    }
   }
 
   // Needs slot_slopes.
@@ -146,7 +186,7 @@ class Moments {
 
   const int rank_, n_factors_;
   std::vector<int> places_;  // Of `coordinates` among the mass's sums.
-  Matrix scales_, residuals_;
+  Matrix scales_, residuals_, prior_, departure_;
 };
 
 }  // namespace jointsurv::JOINTSURV_ISA

@@ -193,6 +193,9 @@ void validate(const Task& task) {
     require(in_range(spheres.n_corners, SphereRule::kFewestCorners, SphereRule::kMostCorners) &&
                 spheres.n_corners % SphereRule::kFewestCorners == 0,
             "the number of corners is out of range");
+    require(*std::min_element(spheres.copies, spheres.copies + spheres.count) > 0 &&
+                *std::max_element(spheres.copies, spheres.copies + spheres.count) > 1,
+            "each radius needs a sphere, and one needs two");
     require(std::all_of(spheres.generators, spheres.generators + structure.rank,
                         [&](Index bits) { return in_range(bits, 0, spheres.n_corners); }),
             "a generator is out of range");

@@ -11,7 +11,6 @@
 #pragma once
 
 #include <bitset>
-#include <limits>
 #include <random>
 #include <tuple>
 
@@ -24,52 +23,43 @@ class Spheres {
  public:
   // Turning a Hessian's sums costs more than a sphere. So for one, a few spheres in a row share a
   // rotation, and differ only in their fraction of the cube.
-  Spheres(const SphereRule& rule, int rank, bool for_hessian)
-      : rule_(rule),
+  Spheres(const Settings& settings, int rank, bool for_hessian)
+      : rule_(settings.spheres),
+        most_error_(kErrorShare * std::sqrt(settings.tolerance)),
+        max_nodes_(settings.max_nodes),
         rank_(rank),
         n_groups_((rank + kGroup - 1) / kGroup),
         sharing_(for_hessian ? 3 : 1) {
-    for (std::uint32_t corner = 0; corner < rule.n_corners; ++corner) {
+    for (std::uint32_t corner = 0; corner < rule_.n_corners; ++corner) {
       Signs signs = 0;
       for (int j = 0; j < rank; ++j) {
-        signs |= static_cast<Signs>(std::bitset<32>(corner & rule.generators[j]).count() % 2) << j;
+        signs |= static_cast<Signs>(std::bitset<32>(corner & rule_.generators[j]).count() % 2) << j;
       }
       corners_.push_back(signs);
     }
-    for (int k = 0; k < rule.count; ++k) nodes += rule.copies[k] * (rule.n_corners + 2.0 * rank);
+    for (int k = 0; k < rule_.count; ++k) size_ += rule_.copies[k] * (rule_.n_corners + 2.0 * rank);
   }
 
-  // As Grid::sweep. It turns the mode's coordinates, and the sums with them.
+  // As Grid::sweep. It turns the mode's coordinates, and the sums with them. A lane whose standard
+  // error is too large is given the whole rule again, as far as max_nodes allows.
   template <class Visitor>
   void sweep(const Batch& batch, Mode& mode, Line& line, const std::vector<Sums*>& all,
              Visitor&& visit) {
     for (int l = 0; l < kLanes; ++l) generators_[l].seed(batch.fingerprint(l));
     for (Sums* sums : all) sums->partial.clear();
     line.start(batch, mode, kLength);
-    std::mt19937 fractions;
-    Index walked = 0;
-    variance = 0.0;
-    for (int k = 0; k < rule_.count; ++k) {
-      const double copies = static_cast<double>(rule_.copies[k]);
-      Vec sum(0.0), squares(0.0);
-      for (Index copy = 0; copy < rule_.copies[k]; ++copy) {
-        if (walked % sharing_ == 0) turn(mode);
-        for (Sums* sums : all) {
-          if (walked % sharing_ == 0 && walked > 0) sums->turn(rotation_, rank_);
-        }
-        ++walked;
-        Vec mass(0.0);
-        walk(batch, mode, line, rule_.radii[k], rule_.weights[k] / copies,
-             static_cast<Signs>(fractions()), [&] {
-               mass += dot(line.mass(), line.ones(), line.length);
-               visit();
-             });
-        sum += mass;
-        squares = fma(mass, mass, squares);
-      }
-      variance += copies > 1 ? at_least(copies * squares - sum * sum, Vec(0.0)) / (copies - 1)
-                             : Vec(std::numeric_limits<double>::infinity());
-    }
+    fractions_ = std::mt19937();
+    walked_ = 0;
+    mass_ = variance_ = rounds = 0.0;
+    open_ = Mask(true);
+    double round = 1;
+    do {
+      add_round(batch, mode, line, all, visit);
+      rounds = select(open_, Vec(round), rounds);
+      error = sqrt(variance_) / mass_;
+      open_ = open_ && error > most_error_;
+    } while (any(open_) && ++round * size_ <= max_nodes_);
+    nodes = select(open_, -rounds, rounds) * size_;
   }
 
   // As Grid::add.
@@ -89,8 +79,9 @@ class Spheres {
     }
   }
 
-  double nodes = 0;
-  Vec variance = 0.0;  // Of the total mass.
+  Vec rounds = 0.0;  // How many times the sums hold the integral.
+  Vec nodes = 0.0;   // Negative where the error is still too large.
+  Vec error = 0.0;   // The standard error of the integral's logarithm.
 
  private:
   using Signs = std::uint32_t;  // Bit j is set where y_j is negative.
@@ -99,6 +90,9 @@ class Spheres {
     double size;
     int number;
   };
+  // The standard error allowed, as a share of the root of the tolerance. Its square, which is the
+  // logarithm's bias, is then within the tolerance itself.
+  static constexpr double kErrorShare = 0.6;
   static constexpr int kLength = SphereRule::kFewestCorners;
   // Coordinates are tabulated so many at a time.
   static constexpr int kGroup = 5, kPatterns = 1 << kGroup;
@@ -159,7 +153,7 @@ class Spheres {
   }
 
   // Gram-Schmidt on nearly normal numbers gives a nearly uniform rotation.
-  void turn(Mode& mode) {
+  void turn(Mode& mode, const std::vector<Sums*>& all) {
     const int d = rank_;
     rotation_.shape(d, d);
     for (int l = 0; l < kLanes; ++l) {
@@ -171,18 +165,50 @@ class Spheres {
     }
     for (int j = 0; j < d; ++j) orthonormalise(rotation_, j, d);
     mode.turn(rotation_);
+    for (Sums* sums : all) {
+      if (walked_ > 0) sums->turn(rotation_, d);
+    }
     mode.prior_curvature(quadratic_);
   }
 
   template <class Visitor>
+  void add_round(const Batch& batch, Mode& mode, Line& line, const std::vector<Sums*>& all,
+                 Visitor&& visit) {
+    Vec variance(0.0);
+    double n_spheres = 0, n_measured = 0;
+    for (int k = 0; k < rule_.count; ++k) {
+      const double copies = static_cast<double>(rule_.copies[k]);
+      Vec sum(0.0), squares(0.0);
+      for (Index copy = 0; copy < rule_.copies[k]; ++copy, ++walked_) {
+        if (walked_ % sharing_ == 0) turn(mode, all);
+        Vec mass(0.0);
+        walk(batch, mode, line, rule_.radii[k], rule_.weights[k] / copies, [&] {
+          mass += dot(line.mass(), line.ones(), line.length);
+          visit();
+        });
+        sum += mass;
+        squares = fma(mass, mass, squares);
+      }
+      mass_ += sum;
+      n_spheres += copies;
+      if (copies < 2) continue;
+      variance += at_least(copies * squares - sum * sum, Vec(0.0)) / (copies - 1);
+      n_measured += copies;
+    }
+    // A sphere that is alone at its radius is taken to vary as much as the others.
+    variance_ += variance * (n_spheres / n_measured);
+  }
+
+  template <class Visitor>
   void walk(const Batch& batch, const Mode& mode, Line& line, double radius, double weight,
-            Signs flips, Visitor&& visit) {
+            Visitor&& visit) {
     const int d = rank_;
+    const Signs flips = static_cast<Signs>(fractions_());
     const double side = radius / std::sqrt(d);
     const auto weigh = [&](int length, double share) {
       line.weigh(batch, mode,
-                 {length, line.centre(), table_[0], mode.row_total, Vec(weight * share), fall_,
-                  line.ones()});
+                 {length, line.centre(), table_[0], mode.row_total,
+                  select(open_, Vec(weight * share), Vec(0.0)), fall_, line.ones()});
       visit();
     };
     radius_ = radius;
@@ -279,9 +305,15 @@ class Spheres {
   }
 
   const SphereRule& rule_;
+  const double most_error_, max_nodes_;
   const int rank_, n_groups_, sharing_;
   std::vector<Signs> corners_;
   std::mt19937_64 generators_[kLanes];
+  std::mt19937 fractions_;  // Chooses each sphere's fraction of the cube.
+  double size_ = 0;         // The nodes in a round.
+  Index walked_ = 0;
+  Mask open_ = Mask(true);  // The lanes that this round is for.
+  Vec mass_ = 0.0, variance_ = 0.0;
   bool on_axes_ = false;  // Whether the line is the points on the axes.
   double radius_ = 0;
   Wave coordinates_[kMaxRank] = {};

@@ -198,7 +198,8 @@ def _spheres(rank: int, tolerance: float) -> tuple[Floats, Floats, Ints, Ints, i
     weights /= weights.sum()
     # The integrand varies most on the outer spheres, so they get more than their weight.
     shares = np.sqrt(weights) * half_squares
-    copies = np.maximum(np.round(wanted * shares / shares.sum()), 1 + (wanted > 6)).astype(np.int64)
+    copies = np.maximum(np.round(wanted * shares / shares.sum()), 1).astype(np.int64)
+    copies[1] = max(copies[1], 2)  # Their spread gives the standard error.
     return np.sqrt(2 * half_squares), weights * np.exp(half_squares), copies, generators, corners
 
 

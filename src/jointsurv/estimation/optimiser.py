@@ -18,6 +18,9 @@ from jointsurv.arrays import Floats
 
 # Less curvature than this leaves a step of length 1000 unfelt.
 FLAT = 1e-6
+_APPROACH_RADIUS = 0.3
+# Noisy steps need not get shorter than this. Toward a maximum at infinity they stay near 1.
+_NOISY_REACH = 0.3
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Point:
     hessian: Floats
     is_rough: bool = False  # Whether the Hessian was not computed here.
     is_doubtful: bool = False  # Whether it is too coarse to give standard errors.
+    is_noisy: bool = False  # Whether random error leaves its weakest curvatures uncertain.
 
     @cached_property
     def axes(self) -> tuple[Floats, Floats]:
@@ -177,7 +181,10 @@ def maximise(
         is_slow = radius < 1 or point.least_curvature < 0
         for ending, ends in (
             (Ending.UNRESOLVED, is_near and point.is_doubtful),
-            (Ending.SETTLED, is_near and reach <= stop.reach),
+            (
+                Ending.SETTLED,
+                is_near and reach <= (_NOISY_REACH if point.is_noisy else 0) + stop.reach,
+            ),
             (Ending.UNRESOLVED, blurred >= 4),
             (Ending.DIVERGING, idle >= 4),
             (Ending.EXTREME, _has_run_off(function, point, taken + steps)),
@@ -210,8 +217,7 @@ def approach(
     """
     rough = Point(at, 0, at, hessian)
     point = function.evaluate(at, -np.linalg.inv(rough.covariance).astype(float))
-    most_steps = min(most_steps, 10 + len(at) // 15)
-    radius = 0.3
+    radius = _APPROACH_RADIUS
     shrinkage = 0.5  # What the next step is expected to leave of itself.
     for steps in range(most_steps + 1):
         if point.value == -np.inf or steps == most_steps or _has_run_off(function, point, steps):
@@ -225,6 +231,8 @@ def approach(
         is_better = _gain(function, point, trial) > 0
         hessian = _updated(point.hessian, point, trial)
         point = replace(function.arrive(trial) if is_better else point, hessian=hessian)
-        radius = radius if is_better else float(np.linalg.norm(step)) / 2
+        radius = (
+            min(1.5 * radius, _APPROACH_RADIUS) if is_better else float(np.linalg.norm(step)) / 2
+        )
         shrinkage = np.clip(1.5 * point.distance / distance, 0.1, 1)
     return point.at, steps

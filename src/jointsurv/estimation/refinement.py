@@ -11,6 +11,8 @@ from jointsurv.estimation.uncertainty import Spread, sums_with_spread
 from jointsurv.likelihood.objective import Sums
 from jointsurv.likelihood.quadrature import Quadrature
 
+_NEWTON_LEAVES = 0.3  # Of a step that is taken with an inexact Hessian.
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -69,17 +71,23 @@ def checked(
         correction = control.correction(parameters, finer, ["gradient"])
         sums = Sums.total([sums, correction])
         parts = [sums, correction.scaled(LEFT_OVER)]
+    elif sums.variance > 0:
+        # Under spheres the Hessian is inexact, so much of this step would be taken anyway.
+        coarser = replace(solution.quadrature, split=split)
+        before = sample.objective.sums(parameters, coarser, ["gradient"])
+        before = surface.penalty.taken_from(before, parameters)
+        parts = [Sums.total([sums, before.scaled(-1)]), sums.scaled(_NEWTON_LEAVES)]
     if sums.value == -np.inf:
         return replace(solution, shift=np.inf)
     chain = surface.jacobian(solution.at)
-    gradients = np.array([surface.equations(part)[0] for part in parts])
+    gradients = np.array([surface.equations(part)[0] for part in (sums, *parts)])
     steps = gradients @ chain @ solution.inverse.T / sample.unit
     step = steps[0]
     natural = surface.layout.parameters.derivative(lambda b: b.to_natural, parameters) @ chain
     natural[held] = 0
     with np.errstate(all="ignore"):
         errors = np.sqrt(np.abs(((natural @ solution.inverse) * natural).sum(axis=1)))
-        shift = np.nan_to_num(np.abs(steps @ natural.T) / errors).max()
+        shift = np.nan_to_num(np.abs(steps[1:] @ natural.T) / errors).max()
     return replace(
         solution,
         at=solution.at + step,

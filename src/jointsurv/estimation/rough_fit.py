@@ -14,9 +14,11 @@ from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.start import Start
 from jointsurv.estimation.surface import Surface, WeightedCohort
 from jointsurv.likelihood.objective import Objective
-from jointsurv.likelihood.quadrature import START_TOLERANCE
+from jointsurv.likelihood.quadrature import HIGH_RANK, START_TOLERANCE
 
 _MOST_STEPS = 30
+# In standard errors. Any nearer, steps by the scores' products gain little.
+SCORING_DISTANCE = 3
 # Keeps a coefficient that the subsample cannot determine near its start.
 _RIDGE = 0.25
 # Keeps a covariance that it cannot determine about a standard error from being singular.
@@ -63,6 +65,11 @@ class RoughFit:
         layout = self.sample.objective.layout
         return layout.n_factors > 2 and self.parametrisation.frees(layout.random)
 
+    @property
+    def scores(self) -> bool:
+        """Whether a Hessian is too dear, and too noisy, to search with."""
+        return self.sample.objective.probe.rank >= HIGH_RANK
+
     def _surface(self, parameters: Floats, moving: Mask | None = None) -> Surface:
         choose = partial(
             self.sample.objective.probe.choose, tolerance=START_TOLERANCE, max_nodes=self.max_nodes
@@ -75,6 +82,7 @@ class RoughFit:
             choose,
             moving=moving,
             ridge=self.ridge,
+            scoring=self.scores,
             barrier=_BARRIER if self.has_large_covariance else 0,
             report=lambda *_: self.advance("finding a start"),
         )
@@ -86,6 +94,7 @@ class RoughFit:
         first = surface.evaluate(surface.zero)
         if first.value == -np.inf:
             return first.value, parameters
+        distance = max(distance, SCORING_DISTANCE) if self.scores else distance
         outcome = maximise(surface, first, Stop(distance, np.inf), _MOST_STEPS)
         if outcome.ending is Ending.EXTREME:  # Only the whole cohort may decide that.
             return first.value, parameters

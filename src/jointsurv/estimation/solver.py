@@ -14,7 +14,7 @@ from jointsurv.estimation.control import Control
 from jointsurv.estimation.guard import find_root
 from jointsurv.estimation.optimiser import Ending, Stop, approach, maximise
 from jointsurv.estimation.refinement import Solution, checked
-from jointsurv.estimation.rough_fit import RoughFit
+from jointsurv.estimation.rough_fit import SCORING_DISTANCE, RoughFit
 from jointsurv.estimation.start import find_start
 from jointsurv.estimation.surface import Surface, WeightedCohort
 from jointsurv.likelihood.objective import Objective
@@ -74,6 +74,8 @@ class Solver:
 
     def maximum(self, parameters: Floats) -> Solution:
         parameters = pivoting.restated(parameters, self._usual, self._layout)
+        if self._is_high_rank:
+            parameters = self._without_hessians(parameters)
         return self._smoothed(self._pivoted_maximum, parameters)
 
     def _pivoted_maximum(self, parameters: Floats) -> Solution:
@@ -148,24 +150,39 @@ class Solver:
         # The Hessian, taken just before the last step, must hold after it.
         is_large = self.whole.subjects > _LARGE_COHORT
         stop = Stop(distance=0.3, reach=0.01 if is_large else 3e-4)
-        if self._is_high_rank:  # There the Hessian is known to only a few parts in a thousand.
-            stop = replace(stop, reach=0.01)
+        if self._is_high_rank:  # There the Hessian is known less well.
+            stop = Stop(distance=0.5, reach=0.01)
         elif is_large:
             stop = replace(stop, distance=1)
         return _Stage(partial(probe.choose, tolerance=tolerance, max_nodes=max_nodes), stop)
 
     def _coarse_stages(self, fine: _Stage) -> Iterator[_Stage]:
         whole, subsample = self.whole, self.rough_fit.sample
-        if subsample is whole or whole.objective.backend != "native":
+        is_large = whole.subjects > max(_LARGE_COHORT, subsample.subjects / _CONTROL_SHARE)
+        # At a high rank, a control would only magnify the spheres' noise.
+        if self._is_high_rank or not is_large or whole.objective.backend != "native":
             return
-        if self._is_high_rank:  # A control would only magnify the spheres' noise.
-            yield replace(self._stage(START_TOLERANCE), stop=Stop(distance=1, reach=np.inf))
-        elif whole.subjects > max(_LARGE_COHORT, subsample.subjects / _CONTROL_SHARE):
-            scale = whole.size * whole.unit / subsample.size
-            control = Control(subsample.objective, scale, fine.choose)
-            stop = replace(fine.stop, resolution=0.03)
-            for tolerance in coarse_tolerances(self.tolerance):
-                yield replace(self._stage(tolerance), stop=stop, control=control)
+        scale = whole.size * whole.unit / subsample.size
+        control = Control(subsample.objective, scale, fine.choose)
+        stop = replace(fine.stop, resolution=0.03)
+        for tolerance in coarse_tolerances(self.tolerance):
+            yield replace(self._stage(tolerance), stop=stop, control=control)
+
+    def _without_hessians(self, parameters: Floats) -> Floats:
+        """Near the maximum, on coarse quadrature: by the scores' products, and then by BFGS."""
+        if self._better_order(parameters) is not None:
+            parameters = self._pivot(parameters)
+        surface = self._surface(parameters, self._stage(START_TOLERANCE), scoring=True)
+        point = surface.evaluate(surface.zero)
+        if point.value == -np.inf:
+            return parameters
+        most_steps = self.max_steps * 2 // 3
+        ascent = maximise(surface, point, Stop(SCORING_DISTANCE, np.inf), most_steps // 4)
+        point = ascent.point
+        left = most_steps - ascent.steps
+        at, steps = approach(surface, point.at, point.hessian, Stop(0.05, np.inf), left)
+        self.steps += ascent.steps + steps
+        return surface.parameters(at)
 
     def _solved(self, solve: Callable[[Floats, _Stage], Solution], parameters: Floats) -> Solution:
         """Solve, and refine the quadrature until it no longer matters."""
@@ -204,7 +221,9 @@ class Solver:
             stage = replace(stage, choose=partial(_constant, refined))
         return found
 
-    def _surface(self, parameters: Floats, stage: _Stage, guarded: bool) -> Surface:
+    def _surface(
+        self, parameters: Floats, stage: _Stage, *, guarded: bool = False, scoring: bool = False
+    ) -> Surface:
         def report(parameters: Floats, value: float) -> None:
             self.report(guarded, pivoting.restated(parameters, self._layout, self._usual), value)
 
@@ -215,23 +234,25 @@ class Solver:
             parameters,
             stage.choose,
             guarded=guarded,
+            scoring=scoring,
             control=stage.control,
             report=report,
         )
 
     def _climb(self, parameters: Floats, stage: _Stage) -> Solution:
-        surface = self._surface(parameters, stage, guarded=False)
+        surface = self._surface(parameters, stage)
         at = surface.zero
         if (
             self.rough_fit.sample is not self.whole
-            and not self.steps
+            and not (self.steps or self._is_high_rank)
             and (curvature := self.rough_fit.curvature(parameters)) is not None
         ):
             hessian = curvature * self.whole.size
             # Where Hessians are dear, one more gradient is worth the chance of saving one.
-            is_dear = self.whole.objective.probe.rank > 2 and stage.stop.reach < np.inf
+            is_dear = self.whole.objective.probe.rank > 2
             stop = replace(stage.stop, distance=0.3) if is_dear else stage.stop
-            at, self.steps = approach(surface, at, hessian, stop, self.max_steps)
+            most_steps = min(self.max_steps, 10 + len(at) // 15)
+            at, self.steps = approach(surface, at, hessian, stop, most_steps)
         first = surface.evaluate(at)
         if first.value == -np.inf:
             raise DataError(

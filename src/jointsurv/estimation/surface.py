@@ -12,6 +12,7 @@ from jointsurv.estimation.optimiser import Point
 from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.penalty import Penalty
 from jointsurv.estimation.start import Start
+from jointsurv.estimation.uncertainty import sums_with_spread
 from jointsurv.likelihood.backend import Derivative
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.objective import Objective, Sums
@@ -23,6 +24,10 @@ _STALE = 0.5
 # A corrected Hessian errs by under a tenth of its correction. This is the most that the correction
 # may change any standard error.
 _MOST_DISTORTION = 0.05
+# The error of a curvature under spheres, over the root of the value's variance times the number of
+# parameters. It was 2 to 5 on seven discrete markers.
+_BLUR = 3
+_MOST_BLURS = 10  # A curvature so far below zero is real.
 _BEND_DAMPING = 0.3  # Keeps a bend shorter than its step.
 
 
@@ -48,7 +53,8 @@ class Surface:
     `choose` gives the accuracy for some parameters. `ridge` pulls toward the start, as strongly as
     that many subjects would, and `barrier` likewise keeps the covariance from being singular. If
     `guarded`, a point's gradient and Hessian are the guarded equations and their Jacobian.
-    A `control` corrects every sum.
+    A `control` corrects every sum. If `scoring`, minus the scores' products stand in for the
+    Hessian, at the cost of a gradient.
     """
 
     def __init__(
@@ -63,6 +69,7 @@ class Surface:
         ridge: float = 0.0,
         barrier: float = 0.0,
         guarded: bool = False,
+        scoring: bool = False,
         control: Control | None = None,
         report: Callable[[Floats, float], None] = lambda parameters, value: None,
     ) -> None:
@@ -72,6 +79,7 @@ class Surface:
         self._parametrisation = parametrisation
         self._start = start
         self._choose = choose
+        self._scoring = scoring
         self._ridge = ridge
         self._barrier = barrier
         self._report = report
@@ -86,6 +94,10 @@ class Surface:
         root = np.linalg.cholesky(metric / scale / scale[:, None] + 1e-12 * np.eye(len(scale)))
         self._axes = np.zeros((len(moving), len(scale)))
         self._axes[moving] = np.linalg.solve(root, np.diag(1 / scale)).T
+        random = self.layout.random
+        self._in_covariance = np.isin(
+            parametrisation.places[moving], range(random.start, random.stop)
+        )
         self.zero = self._chosen_at = np.zeros(len(scale))
         self.quadrature = self._chosen(self.parameters(self.zero))
         self.noise = self.quadrature.noise(sample.objective.probe.rank, sample.size)
@@ -114,11 +126,9 @@ class Surface:
     ) -> tuple[Sums, Sums | None]:
         """The cohort's, and the part of them that is a control's correction."""
         objective, quadrature = self.sample.objective, replace(self.quadrature, split=split)
-        coarser = quadrature.for_hessian(objective.probe.rank)
-        if "hessian" in wanted and coarser != quadrature:
-            sums = objective.sums(parameters, quadrature, ["gradient"])
-            rough = objective.sums(parameters, coarser, ["hessian"])
-            return replace(sums, hessian=rough.hessian, before_hessian=rough.before_hessian), None
+        if self._scoring and "hessian" in wanted:
+            sums, spread = sums_with_spread(objective, parameters, quadrature, repeats=True)
+            return replace(sums, hessian=-spread.by_subject), None
         sums = objective.sums(parameters, quadrature, wanted)
         if not self.control:
             return sums, None
@@ -167,12 +177,31 @@ class Surface:
             hessian = self._axes.T @ hessian @ self._axes / unit - self._ridge * np.eye(len(at))
         if not np.isfinite(hessian).all():
             return undefined
+        if sums.variance > 0:
+            blur = _BLUR * np.sqrt(sums.variance * len(at)) / unit
+            return self._unblurred(Point(at, value, gradient, hessian), blur)
         if correction is None:
             return Point(at, value, gradient, hessian)
         change = chain.T @ self.equations(correction)[1] @ chain / unit
         ratios = np.linalg.eigvals(np.linalg.pinv(hessian) @ change)
         is_doubtful = np.abs(ratios).max(initial=0) / 2 > _MOST_DISTORTION
         return Point(at, value, gradient, hessian, is_doubtful=bool(is_doubtful))
+
+    def _unblurred(self, point: Point, blur: float) -> Point:
+        """With each curvature in the covariance that is lost in the noise raised above it.
+
+        Only there is the noise so large. Elsewhere a lack of curvature must stay in sight.
+        """
+        own = self._in_covariance
+        hessian = point.hessian.copy()
+        across = hessian[np.ix_(own, ~own)]
+        through = across @ np.linalg.pinv(hessian[np.ix_(~own, ~own)]) @ across.T
+        profiled = through - hessian[np.ix_(own, own)]
+        curvatures, directions = np.linalg.eigh((profiled + profiled.T) / 2)
+        is_lost = curvatures > -_MOST_BLURS * blur
+        raised = np.where(is_lost, np.maximum(np.abs(curvatures), blur) - curvatures, 0)
+        hessian[np.ix_(own, own)] -= directions * raised @ directions.T
+        return replace(point, hessian=hessian, is_noisy=bool(np.any(curvatures < 20 * blur)))
 
     def bent(self, at: Floats, step: Floats) -> Floats:
         """So that the covariance moves in a straight line, as far as a small change can make it.

@@ -53,6 +53,7 @@ class Evaluation:
     # With a split: U-, by `EntrySplit.places`. Its Hessian has a column for every parameter.
     before_entry: Derivatives | None = None
     capped: int = 0  # Integrals whose grids were kept from the tolerance.
+    variance: Floats | float = 0.0  # By subject: of the random error of any spheres.
 
     @property
     def loglik(self) -> Floats:

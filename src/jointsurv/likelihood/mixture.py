@@ -166,6 +166,13 @@ class Posterior:
         return self.mean(summed)
 
     @property
+    def variance(self) -> Floats | float:
+        """At most that of each log integral's random error, which only spheres have."""
+        if not any(np.any(result.error) for result in flattened(*self.results)):
+            return 0.0
+        return self.mean(lambda result: np.asarray(result.error)) ** 2
+
+    @property
     def capped(self) -> int:
         """The integrals whose grids a limit kept from the tolerance."""
         return sum(int(np.sum(result.nodes < 0)) for result in flattened(*self.results))

@@ -67,13 +67,15 @@ class Native:
             )
             log_numerator = above.log_integral + self._add_remainders(found, parameters, wanted)
             capped = above.capped
+            variance = above.variance
             if denominator:
                 below, less = denominator.differentiated(parameters, quadrature, wanted, weights)
                 np.minimum(below.log_integral, 0, out=survival, where=self._is_late)
                 found -= less
                 capped += below.capped
+                variance = variance + below.variance
         whole, before = self._split.separated(found) if quadrature.split else (found, None)
-        return Evaluation(log_numerator, survival, whole, before, capped)
+        return Evaluation(log_numerator, survival, whole, before, capped, variance)
 
     def _add_remainders(
         self, found: Derivatives, parameters: Floats, wanted: Collection[Derivative]

@@ -36,14 +36,16 @@ class Sums:
     before_gradient: Floats
     before_hessian: Floats
     capped: int  # Integrals whose grids a limit kept from the tolerance.
+    variance: float  # Of the value's random error, from any spheres.
 
     @classmethod
     def of(cls, found: Evaluation, weights: Floats | None) -> "Sums":
         with np.errstate(all="ignore"):
             value = np.sum(found.loglik if weights is None else weights * found.loglik)
+            variance = np.sum(found.variance * (1 if weights is None else weights**2))
         whole, before = found.derivatives, found.before_entry or Derivatives.of(0)
         arrays = whole.gradient, whole.hessian, before.gradient, before.hessian
-        return cls(float(value), *arrays, found.capped)
+        return cls(float(value), *arrays, found.capped, float(variance))
 
     @classmethod
     def total(cls, parts: Sequence["Sums"]) -> "Sums":
@@ -59,7 +61,7 @@ class Sums:
         """As if each subject weighed so much more. Nothing is counted as capped."""
         with np.errstate(all="ignore"):
             scaled = {field.name: factor * getattr(self, field.name) for field in fields(self)}
-        return replace(Sums(**scaled), capped=0)
+        return replace(Sums(**scaled), capped=0, variance=factor**2 * self.variance)
 
 
 def _on(backend: Backend, rule: TimeRule, split: bool) -> Backend:

@@ -64,11 +64,6 @@ class Quadrature:
         """
         return replace(self, tolerance=self.tolerance / _FACTOR)
 
-    def for_hessian(self, rank: int) -> "Quadrature":
-        """At a high rank the Hessian is nearly all the work, and it needs fewer digits."""
-        coarser = min(_FACTOR * self.tolerance, START_TOLERANCE)
-        return self if rank < HIGH_RANK else replace(self, tolerance=coarser)
-
     def noise(self, rank: int, subjects: float) -> float:
         """How far the log-likelihood may jump, or its changes differ from its gradient's."""
         random = np.sqrt(subjects * self.tolerance) / 4 if rank >= HIGH_RANK else 0
@@ -180,4 +175,6 @@ def falls_short(
     if not found.capped:
         return np.zeros(len(shard.cohort), dtype=bool)
     smaller = shard.evaluate(parameters, replace(quadrature, max_nodes=quadrature.max_nodes / 3))
-    return np.asarray(_disagreement(found, smaller) > quadrature.tolerance)
+    on_spheres = found.variance + smaller.variance > 0
+    allowed = np.where(on_spheres, 3 * np.sqrt(quadrature.tolerance), quadrature.tolerance)
+    return np.asarray(_disagreement(found, smaller) > allowed)
