@@ -184,7 +184,7 @@ class Penalty:
             moved = moved - covariance @ rows.T @ pull
             covariance = covariance - more * covariance @ rows.T @ gain @ rows @ covariance
             lost = np.trace(strengths[-1] * gain @ spread - strength * spread)
-            change = max(change, np.sqrt(abs(pull @ spread @ pull)), abs(lost))
+            change = max(change, abs(float(pull @ spread @ pull)) ** 0.5, abs(float(lost)))
         if change < _SETTLED:
             return None
         return replace(self, strengths=tuple(strengths)), moved - parameters

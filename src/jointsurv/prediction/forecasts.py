@@ -55,10 +55,10 @@ def _on_rule(family: Family, own: Floats, eta: Floats, masses: Floats, chance: f
         found[excess(np.array([lowest]), everyone) >= 0] = lowest
         found[excess(np.nextafter([highest], lowest), everyone) <= 0] = highest
     # First near where a normal distribution has it, and then within Cantelli's bounds.
-    near = ndtri(chance) - 0.05, ndtri(chance) + 0.05
-    for reach in (near, (-(chance**-0.5), (1 - chance) ** -0.5)):
+    z = float(ndtri(chance))
+    for low, high in ((z - 0.05, z + 0.05), (-(chance**-0.5), (1 - chance) ** -0.5)):
         if len(missed := np.flatnonzero(np.isnan(found))):
-            found[missed] = between(*reach, missed)
+            found[missed] = between(low, high, missed)
     return np.round(found) + 0.0 if family.is_discrete else found
 
 

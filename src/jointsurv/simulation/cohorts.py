@@ -250,7 +250,7 @@ class _Simulator:
                 y = np.clip(y, *map(expressions.literal, ends))
             name, inverse = _response(stated.response)
             if family.is_part and name in table:
-                table[name] = table[name] * y
+                table[name] = np.asarray(table[name] * y)
                 continue
             table[name] = from_labels(marker.levels)[y.astype(int)] if marker.levels else inverse(y)
         return pd.DataFrame(table)
