@@ -21,39 +21,39 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - trial.md
-  - prognostic-model.md
   - from-r.md
-  - The model:
-      - likelihood.md
-      - guard.md
-      - origin.md
+  - Prepare data:
+      - data.md
+      - files.md
+  - State a model:
       - models.md
+      - formulas.md
       - families.md
       - histories.md
       - classes.md
       - variability.md
-      - formulas.md
-  - Using it:
-      - data.md
+  - Allow for late entry:
+      - likelihood.md
+      - guard.md
+      - origin.md
+  - Fit and check:
       - fitting.md
+      - diagnostics.md
+      - stored-fits.md
+  - Report and predict:
       - effects.md
       - prediction.md
-      - predicting-histories.md
       - accuracy.md
-      - diagnostics.md
-      - plots.md
-      - stored-fits.md
-  - At scale:
+  - Work at scale:
       - scans.md
       - many-fits.md
       - cluster.md
       - backend.md
-  - Evidence:
+  - Measurements:
       - evidence.md
       - speed.md
   - Reference:
-      - api.md
       - command.md
+      - api.md
       - limits.md
       - contributing.md

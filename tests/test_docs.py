@@ -32,3 +32,11 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_the_reference_covers_every_public_name():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert [name for name in js.__all__ if f"::: jointsurv.{name}\n" not in reference] == []
+
+
+def test_the_reference_covers_every_method_of_a_fit():
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    listed = set(", ".join(re.findall(r"members: \[(.*)\]", reference)).split(", "))
+    functions = [getattr(member, "fget", member) for member in vars(js.Fit).values()]
+    borrowed = [f for f in functions if getattr(f, "__module__", "").startswith("jointsurv.fit.")]
+    assert listed == {function.__name__ for function in borrowed}
