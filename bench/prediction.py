@@ -53,7 +53,7 @@ def history_timings(n):
         ("recurrent", {}, "predict_recurrences"),
         ("recurrent", {"clock": {"admission": "reset"}}, "predict_recurrences"),
     ]:
-        if changes and n > 1000:  # This would take minutes.
+        if changes and n > 1000:  # It is several times slower.
             continue
         model, params, design, *_ = case(f"histories/{name}")
         draw = partial(model.replace(**changes).simulate, params, covariates=coin_and_normal)

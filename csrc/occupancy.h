@@ -2,7 +2,7 @@
 //
 // Each future channel is a move between two states, with a row for each cell. Given the factors,
 // a state's entrants arrive evenly over a cell, and may move on within it. The error is of second
-// order in the cells' widths. On any cells, no chance is negative and they add to 1.
+// order in the cells' widths. On any cells, the chances add to 1.
 #pragma once
 
 #include "line.h"
@@ -29,7 +29,7 @@ class Occupancy {
         }
       }
     }
-    for (Matrix* by_state : {&start_, &level_, &excess_, &entrants_, &rest_, &stays_, &plain_}) {
+    for (Matrix* by_state : {&start_, &level_, &excess_, &entrants_, &rest_, &stays_}) {
       by_state->zero(1, size_);
     }
     onward_.zero(size_, size_);
@@ -40,8 +40,8 @@ class Occupancy {
   void start(const Batch& batch) {
     n_cells_ = batch.tables[table_].n_rows;
     sums_.zero(n_cells_, size_);
-    cohorts_.shape(size_, n_cells_ + 1);
-    scratch_.shape(2, n_cells_ + 1 + flow_.n_arrivals);
+    cohorts_.shape(size_, 1 + 2 * n_cells_);
+    scratch_.shape(2, 1 + 2 * n_cells_ + flow_.n_arrivals);
     for (int l = 0; l < kLanes; ++l) {
       const double* start = flow_.start + batch.subjects[l] * size_;
       for (int s = 0; s < size_; ++s) set_lane(start_[0][s], l, start[s]);
@@ -99,7 +99,7 @@ class Occupancy {
       excess_[0][s] = 0.0;
     }
     Vec alive = living();
-    for (int cell = 0, first = 0; cell < n_cells_; first += ++cell + flow_.n_arrivals) {
+    for (int cell = 0, first = 0; cell < n_cells_; first += 1 + 2 * ++cell + flow_.n_arrivals) {
       std::fill_n(entrants, size_, Vec(0.0));
       for (int s : sources_) {
         std::fill_n(onward_[s], size_, Vec(0.0));
@@ -156,44 +156,42 @@ class Occupancy {
     stays_[0][s] = fates.leaves;
   }
 
-  // Cohort 0 was in the state at the start, and cohort j + 1 entered in cell j. A cohort has its
-  // members' mean cumulative hazard. That will not do in its first cell, where the baseline may be
-  // singular or the stay short, so there it is summed over times of arrival. The `excess_` that
-  // this leaves goes in the next cell.
+  // Cohort 0 was in the state at the start, and each earlier cell's entrants are two more. That is
+  // too few for their first cell, where the baseline may be singular or the stay short, so there
+  // they are summed over times of arrival. The `excess_` that this leaves goes in the next cell.
   void leave_by_duration(const Batch& batch, int s, int cell, int first) {
     const std::vector<Exit>& exits = exits_[s];
-    const int n_cohorts = cell + 1, n_arrivals = flow_.n_arrivals;
+    const int n_cohorts = 1 + 2 * cell, arrived = n_cohorts + 2, n_arrivals = flow_.n_arrivals;
     const auto baseline = [&](std::size_t k) {
       return batch.tables[flow_.table].column(exits[k].column) + first;
     };
     Vec *total = scratch_[0], *leaving = scratch_[1], *cohorts = cohorts_[s];
-    std::fill_n(total, n_cohorts + n_arrivals, Vec(0.0));
+    std::fill_n(total, arrived + n_arrivals, Vec(0.0));
     for (std::size_t k = 0; k < exits.size(); ++k) {
-      add_scaled(total, hazards_[0][k], baseline(k), n_cohorts + n_arrivals);
+      add_scaled(total, hazards_[0][k], baseline(k), arrived + n_arrivals);
     }
-    Vec rest(0.0), stays(0.0), mean(0.0);
+    Vec rest(0.0), stays(0.0);
     for (int j = 0; j < n_cohorts; ++j) {
       const Fates fates(total[j]);
       leaving[j] = cohorts[j] * fates.leaves;
       rest += cohorts[j] = flushed(cohorts[j] * fates.survives);
     }
-    leaving[cell] += excess_[0][s] / (total[cell] + 1e-200);
+    leaving[n_cohorts - 1] += excess_[0][s] / (total[n_cohorts - 1] + 1e-200);
+    for (int j = n_cohorts; j < arrived; ++j) cohorts[j] = 0.5 * Fates(total[j]).survives;
     for (int m = 0; m < n_arrivals; ++m) {
       const Vec weight(flow_.arrival_weights[m]);
-      const Fates fates(total[n_cohorts + m]);
-      leaving[n_cohorts + m] = weight * fates.leaves;
+      const Fates fates(total[arrived + m]);
+      leaving[arrived + m] = weight * fates.leaves;
       stays = fma(weight, fates.survives, stays);
-      mean = fma(weight, total[n_cohorts + m], mean);
     }
     for (std::size_t k = 0; k < exits.size(); ++k) {
       const Vec hazard = hazards_[0][k];
       entrants_[0][exits[k].target] += hazard * dot(leaving, baseline(k), n_cohorts);
       onward_[s][exits[k].target] +=
-          hazard * dot(leaving + n_cohorts, baseline(k) + n_cohorts, n_arrivals);
+          hazard * dot(leaving + arrived, baseline(k) + arrived, n_arrivals);
     }
     rest_[0][s] = rest;
     stays_[0][s] = stays;
-    plain_[0][s] = at_most(Fates(mean).survives, stays);
   }
 
   // Adds those who enter a state from one that they entered in the same cell, however many times.
@@ -235,8 +233,10 @@ class Occupancy {
   Vec settle(int s, int cell) {
     const Vec entrants = entrants_[0][s];
     if (resets(s)) {
-      cohorts_[s][cell + 1] = entrants * plain_[0][s];
-      excess_[0][s] = entrants * (stays_[0][s] - plain_[0][s]);
+      Vec* pair = cohorts_[s] + 1 + 2 * cell;
+      pair[0] *= entrants;
+      pair[1] *= entrants;
+      excess_[0][s] = entrants * stays_[0][s] - pair[0] - pair[1];
     }
     const Vec level = flushed(fma(entrants, stays_[0][s], rest_[0][s]));
     return level - std::exchange(level_[0][s], level);
@@ -249,7 +249,7 @@ class Occupancy {
   std::vector<char> linked_;              // States by states, with what elimination fills in.
   std::vector<int> sources_;              // The states that have exits.
   int table_ = 0, n_cells_ = 0;
-  Matrix start_, level_, excess_, entrants_, rest_, stays_, plain_;  // By state.
+  Matrix start_, level_, excess_, entrants_, rest_, stays_;  // By state.
   Matrix onward_, cohorts_, hazards_, pivots_, scratch_, sums_;
 };
 

@@ -65,8 +65,7 @@ void validate_flow(const Task& task, int future_table) {
   const Index* offsets = tables[future_table].offsets;
   for (Index i = 0; i < task.subjects.count && table.n_columns > 0; ++i) {
     const Index cells = offsets[i + 1] - offsets[i];
-    require(table.offsets[i + 1] - table.offsets[i] ==
-                cells * (cells + 1) / 2 + cells * flow.n_arrivals,
+    require(table.offsets[i + 1] - table.offsets[i] == cells * (cells + 2 + flow.n_arrivals),
             "a flow's table has the wrong number of rows");
   }
 }

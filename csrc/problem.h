@@ -118,7 +118,7 @@ struct Flow {
   const Index* moves;
   const double* start;  // Subjects by size: each state's chance at first.
   // Factors on the moves' cumulative hazards. Cell i has a row for those in the source at first,
-  // one for those who entered it in each earlier cell, and one for each time of arrival in cell i.
+  // two for those who enter it in each cell up to i, and one for each time of arrival in cell i.
   int table;
   const double* arrival_weights;
   int n_arrivals;

@@ -90,7 +90,7 @@ class Flow(NamedTuple):
     moves: Ints
     start: Floats  # Subjects by states.
     # Factors on the moves' cumulative hazards. Cell i has a row for those in the source at first,
-    # one for those who entered it in each earlier cell, and one for each time of arrival in cell i.
+    # two for those who enter it in each cell up to i, and one for each time of arrival in cell i.
     table: int
     arrival_weights: Floats
 

@@ -353,3 +353,9 @@ def test_predictions_are_calibrated_with_returns_gap_times_and_a_frailty():
         for weight in (1, expected):
             errors = weight * (seen - expected)
             assert abs(errors.mean()) < 3.2 * errors.sem()
+
+
+def test_nothing_has_moved_at_the_landmark_itself():
+    history = rows((2.5, "ill"), entry=1, x=1)
+    found = case_at_truth("illness-death").predict_states(VISITS, history, landmark=4, after=0)
+    assert found.probability.tolist() == [0, 1, 0]

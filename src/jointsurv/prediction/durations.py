@@ -5,12 +5,15 @@ effects. The kernel has the whole hazard at one duration for each cell. These ar
 turn it into the cell's cumulative hazard for each time of entry. See `kernel.Flow`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from jointsurv.arrays import Floats, Ints, owners
+from jointsurv.data import _marshal
 from jointsurv.design.process import Process
 from jointsurv.design.time_rule import Nodes, legendre
 
@@ -19,16 +22,21 @@ from jointsurv.design.time_rule import Nodes, legendre
 _ROOTS, _ROOT_WEIGHTS = legendre(5)
 _ARRIVALS = _ROOTS**3
 ARRIVAL_WEIGHTS = 3 * _ROOTS**2 * _ROOT_WEIGHTS
+_COHORTS = legendre(2)[0][::-1]  # The same, for the two cohorts that stand for them later.
+_OWN = np.append(_COHORTS, _ARRIVALS)
 # A cumulative baseline is tabulated at so many durations to a doubling, from this far below a span.
 _TO_A_DOUBLING = 256
 _DOUBLINGS = 24
 _LARGEST_LOG = 200
 _LARGEST_FACTOR = 1e35
 
+# A cumulative baseline at places on its grid, for each one's pattern of strata.
+Cumulative = Callable[[tuple[Ints, Floats], Ints | int], Floats]
+
 
 def row_counts(cells: Ints) -> Ints:
     """In the kernel's table, for subjects with so many cells."""
-    return cells * (cells + 1) // 2 + cells * len(_ARRIVALS)
+    return cells * (cells + 2 + len(_ARRIVALS))
 
 
 @dataclass(frozen=True)
@@ -51,130 +59,151 @@ class Cells:
     @cached_property
     def rows(self) -> Ints:
         """The offsets of each one's rows in the kernel's table."""
-        return np.append(0, np.cumsum(1 + self.rank + len(_ARRIVALS)))
+        return np.append(0, np.cumsum(3 + 2 * self.rank + len(_ARRIVALS)))
 
     @cached_property
-    def row_cell(self) -> Ints:
-        return owners(self.rows)
-
-    @cached_property
-    def pairs(self) -> tuple[Ints, Ints, Ints]:
-        """Each cell with each earlier one of its subject, and the pair's row."""
-        offsets = np.append(0, np.cumsum(self.rank))
-        cell = owners(offsets)
-        place = np.arange(len(cell)) - offsets[cell]
-        return (
-            cell,
-            (np.arange(len(self.rank)) - self.rank)[cell] + place,
-            self.rows[cell] + 1 + place,
-        )
-
-    @cached_property
-    def arrival_rows(self) -> Ints:
-        """Arrivals by cells."""
-        return self.rows[1:] - len(_ARRIVALS) + np.arange(len(_ARRIVALS))[:, None]
-
-    @cached_property
-    def since_arrival(self) -> Floats:
-        """At each cell's end: arrivals by cells."""
-        return _ARRIVALS[:, None] * (self.stops - self.starts)
+    def own_rows(self) -> Ints:
+        """Those of each cell's own entrants: `_OWN` by cells."""
+        return self.rows[1:] + np.arange(-len(_OWN), 0)[:, None]
 
     @cached_property
     def since_entry(self) -> Floats:
-        """At each pair's end, for the two Gauss-Legendre nodes of its earlier cell."""
-        cell, earlier, _ = self.pairs
-        entries = self.starts + legendre(2)[0][:, None] * (self.stops - self.starts)
-        return np.asarray(self.stops[cell] - entries[:, earlier])
+        """By row: how long its people have been in the state as its cell ends. The first has 0."""
+        widths = self.stops - self.starts
+        entries = (self.stops[:, None] - _COHORTS * widths[:, None]).ravel()
+        first = 2 * self.offsets[self.subject] - self.rows[:-1] - 1
+        place = np.arange(self.rows[-1]) + self.by_row(first)
+        found = self.by_row(self.stops) - entries.take(place, mode="clip")
+        found[self.rows[:-1]] = 0
+        found[self.own_rows] = _OWN[:, None] * widths
+        return np.asarray(found)
+
+    @cached_property
+    def earlier_rows(self) -> Ints:
+        """By row: the same cohort's in the cell before, or else one where `since_entry` is 0."""
+        found = np.arange(self.rows[-1]) - self.by_row(1 + 2 * self.rank + len(_ARRIVALS))
+        found[self.rows[:-1]] = found[self.own_rows] = 0
+        return np.asarray(found)
+
+    def by_row(self, values: Any) -> Any:
+        return np.repeat(values, np.diff(self.rows))
 
 
-class _Places:
-    """Durations among a grid of them, from which values are interpolated."""
+class _Grid:
+    """Durations at which a cumulative baseline is tabulated. Adding longer ones moves none."""
 
-    def __init__(self, durations: Floats, grid: Floats) -> None:
-        places = np.interp(durations, grid, np.arange(len(grid), dtype=float))
-        self._below = places.astype(np.int64)
-        self._share = places - self._below
+    def __init__(self, span: float, longest: float, knots: tuple[float, ...]) -> None:
+        self._first = span / 2**_DOUBLINGS
+        self._knots = np.sort(knots)
+        count = _TO_A_DOUBLING * (np.log2(max(longest, span) / self._first) + 1)
+        steps = self._first * 2 ** (np.arange(count) / _TO_A_DOUBLING)
+        self.durations = np.sort(np.concatenate([[0], steps, knots]))
+        self.widths = np.diff(self.durations)
 
-    def read(self, table: Floats, first: Ints | int) -> Floats:
-        """`first` is where each one's own values start in the table."""
-        below = self._below + first
-        return np.asarray(table[below] + self._share * np.diff(table)[below])
+    def places(self, durations: Floats) -> tuple[Ints, Floats]:
+        """The point before each, and how far past it that is."""
+        doublings = np.log2(np.maximum(durations / self._first, 0.5))
+        below = np.maximum(_TO_A_DOUBLING * doublings + 1, 0).astype(np.int64)
+        if len(self._knots):
+            below += np.searchsorted(self._knots, durations)
+        return below, durations - self.durations[below]
 
 
 class ResetBaseline:
-    """One process's factors, ready for any parameters."""
+    """One process's factors, ready for any parameters.
+
+    `cells` are by path, and `shared` are the subjects', of which `source` names each one's.
+    `nodes` has the kernel's row for each cell, and `zero` is when each path's clock began.
+    """
 
     def __init__(
-        self, process: Process, cells: Cells, nodes: Nodes, zero: Floats, span: float
+        self,
+        process: Process,
+        cells: Cells,
+        shared: Cells,
+        source: Ints,
+        nodes: Nodes,
+        zero: Floats,
+        span: float,
     ) -> None:
-        """`nodes` has the kernel's row for each cell. `zero` is when each subject's clock began."""
         self._process = process
         self._cells = cells
+        self._shared = shared
+        self._source = source
         self._weights = nodes.weights
         self._basis_at_nodes = self._basis(nodes.points.clock)
         strata = nodes.points.matrix([stratum.regressors for stratum in process.strata])
-        _, first, self._pattern = np.unique(
-            np.pi ** np.linspace(0, 1, len(strata)) @ strata, return_index=True, return_inverse=True
-        )
+        keys = np.pi ** np.linspace(0, 1, len(strata)) @ strata
+        _, first, self._pattern = np.unique(keys, return_index=True, return_inverse=True)
         self._patterns = strata[:, first].T  # Distinct values of the strata's indicators.
         waited = np.array([cells.starts, cells.stops]) - zero[cells.subject]
-        longest = max(waited.max(initial=0), cells.since_entry.max(initial=0), span)
-        steps = np.arange(-_DOUBLINGS, np.log2(longest / span) + 1, 1 / _TO_A_DOUBLING)
-        self._grid = np.union1d(span * 2**steps, [0, *process.baseline.cuts])
-        self._basis_on_grid = self._basis((self._grid[1:] + self._grid[:-1]) / 2)
-        self._waited = _Places(waited, self._grid)
-        self._since_entry = _Places(cells.since_entry, self._grid)
-        self._since_arrival = _Places(cells.since_arrival, self._grid)
+        longest = max(waited.max(initial=0), shared.since_entry.max(initial=0))
+        self._grid = grid = _Grid(span, longest, process.baseline.cuts)
+        self._basis_on_grid = self._basis(grid.durations[:-1] + grid.widths / 2)
+        self._waited = grid.places(waited)
+        self._since_entry = grid.places(shared.since_entry)
 
     def _basis(self, durations: Floats) -> Floats:
         baseline = self._process.baseline
         ones = [np.ones(len(durations))] * baseline.has_intercept
         return np.array(ones + baseline.functions(durations))
 
-    def _cumulative(self, coefficients: Floats) -> Floats:
-        """Patterns by the grid."""
+    def _cumulative(self, coefficients: Floats) -> Cumulative:
         logs = np.clip(coefficients @ self._basis_on_grid, -_LARGEST_LOG, _LARGEST_LOG)
-        steps = np.exp(logs) * np.diff(self._grid)
-        for own, step in zip(coefficients, steps, strict=True):
+        hazards = np.exp(logs)
+        for own, hazard in zip(coefficients, hazards, strict=True):
             if (exponent := self._process.baseline.exponent(own)) is not None:
-                step[0] *= 2 ** (exponent - 1) / exponent
-        return np.pad(np.cumsum(steps, axis=1), [(0, 0), (1, 0)])
+                hazard[0] *= 2 ** (exponent - 1) / exponent
+        totals = np.zeros_like(hazards)
+        np.cumsum((hazards * self._grid.widths)[:, :-1], axis=1, out=totals[:, 1:])
 
-    def _increments(self, cumulative: Floats, pattern: Ints) -> Floats:
-        """By row, if each subject's cells have one pattern."""
-        cells, table = self._cells, cumulative.ravel()
-        cell, earlier, rows = cells.pairs
-        first = pattern * cumulative.shape[1]
-        found = np.empty(cells.rows[-1])
-        found[cells.rows[:-1]] = np.diff(self._waited.read(table, first), axis=0)[0]
-        found[cells.arrival_rows] = arrivals = self._since_arrival.read(table, first)
-        by_end = self._since_entry.read(table, first[cell]).mean(axis=0)
-        before = by_end[np.maximum(np.arange(len(cell)) - cells.rank[cell] + 1, 0)]
-        is_next = cell == earlier + 1
-        before[is_next] = (ARRIVAL_WEIGHTS @ arrivals)[earlier[is_next]]
-        found[rows] = by_end - before
+        def cumulative(places: tuple[Ints, Floats], pattern: Ints | int) -> Floats:
+            below = places[0] + pattern * hazards.shape[1]
+            return np.asarray(totals.take(below) + places[1] * hazards.take(below))
+
+        return cumulative
+
+    def _increments(self, cumulative: Cumulative, pattern: Ints | int) -> Floats:
+        """By the subjects' rows, if all of a subject's have one pattern."""
+        shared = self._shared
+        by_end = cumulative(self._since_entry, pattern)
+        # A cell's two cohorts begin with the mean cumulative hazard of its times of arrival.
+        own = by_end[shared.own_rows]
+        scale = ARRIVAL_WEIGHTS @ own[2:] / np.maximum(own[:2].mean(axis=0), 1e-300)
+        by_end[shared.own_rows[:2]] = own[:2] * scale
+        return by_end - by_end[shared.earlier_rows]
+
+    def _of_entrants(self, cumulative: Cumulative) -> Floats:
+        shared = self._shared
+        if len(self._patterns) <= 1:
+            return self._increments(cumulative, 0)
+        pattern = np.empty(len(shared.starts), dtype=np.int64)
+        pattern[self._source] = self._pattern
+        by_row = shared.by_row(pattern)
+        if not np.diff(pattern)[shared.rank[1:] > 0].any():
+            return self._increments(cumulative, by_row)
+        found = np.zeros(len(by_row))
+        for each in range(len(self._patterns)):
+            np.copyto(found, self._increments(cumulative, each), where=by_row == each)
         return found
 
     def factors(self, parameters: Floats) -> Floats:
         """By row of the kernel's table. The parameters are one class's."""
-        cells, pattern = self._cells, self._pattern
+        cells = self._cells
         by_stratum = np.array([parameters[where] for where in self._process.baselines])
         coefficients = self._patterns @ by_stratum
         cumulative = self._cumulative(coefficients)
-        if np.diff(pattern)[cells.rank[1:] > 0].any():
-            found = np.zeros(cells.rows[-1])
-            for each in range(len(coefficients)):
-                own = pattern[cells.row_cell] == each
-                found[own] = self._increments(cumulative, np.full_like(pattern, each))[own]
-        else:
-            found = self._increments(cumulative, pattern)
-        logs = np.einsum("cf,fc->c", coefficients[pattern], self._basis_at_nodes)
-        in_kernel = self._weights * np.exp(np.clip(logs, -_LARGEST_LOG, _LARGEST_LOG))
-        return np.asarray(np.clip(found / in_kernel[cells.row_cell], 0, _LARGEST_FACTOR))
+        found = self._of_entrants(cumulative)
+        if cells is not self._shared:
+            found = found[_marshal.take_groups(self._shared.rows, self._source)[1]]
+        found[cells.rows[:-1]] = np.diff(cumulative(self._waited, self._pattern), axis=0)[0]
+        logs = np.einsum("cf,fc->c", coefficients[self._pattern], self._basis_at_nodes)
+        found /= cells.by_row(self._weights * np.exp(np.clip(logs, -_LARGEST_LOG, _LARGEST_LOG)))
+        return np.clip(found, 0, _LARGEST_FACTOR, out=found)
 
 
 def steady_factors(cells: Cells) -> Floats:
     """For a hazard on the common clock, out of a state in which another's clock resets."""
     found = np.ones(cells.rows[-1])
-    found[cells.arrival_rows] = _ARRIVALS[:, None]
+    found[cells.own_rows] = _OWN[:, None]
     return found

@@ -6,6 +6,7 @@ import numpy as np
 
 from jointsurv import kernel
 from jointsurv.arrays import Floats, Ints, owners
+from jointsurv.data import _marshal
 from jointsurv.data.cohort import CENSORED, Cohort
 from jointsurv.design.layout import Layout
 from jointsurv.design.points import Points
@@ -89,8 +90,13 @@ class Flows:
         self._quadrature = quadrature
         paths = exact_paths(layout, known, quadrature.rule)
         self._exact = exact = paths.cohort if paths else known
-        self._panels = panels = panels.of(owners(paths.offsets)) if paths else panels
-        self._cells = Cells(panels.offsets, *panels.bounds)
+        self._cells = self._shared = Cells(panels.offsets, *panels.bounds)
+        subject = owners(paths.offsets) if paths else np.arange(len(known))
+        self._source = _marshal.take_groups(panels.offsets, subject)[1]
+        if paths:
+            panels = panels.of(subject)
+            self._cells = Cells(panels.offsets, *panels.bounds)
+        self._panels = panels
         self._middles = panels.nodes(exact, 1)
         self._state = graph.state_of(exact)
         self._start = np.eye(graph.n_states + len(graph.counted))[self._state]
@@ -126,7 +132,9 @@ class Flows:
     def _baseline(self, process: Process, nodes: dict[Exposure, Nodes]) -> ResetBaseline:
         zero = self._graph.clock_start(process, self._exact)
         span = self._panels.rule.span
-        return ResetBaseline(process, self._cells, nodes[process.exposure], zero, span)
+        return ResetBaseline(
+            process, self._cells, self._shared, self._source, nodes[process.exposure], zero, span
+        )
 
     def _table(self, parameters: Floats) -> kernel.Table:
         """For one class's parameters."""

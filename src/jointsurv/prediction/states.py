@@ -30,7 +30,7 @@ _GRADING = 4.0 ** -np.arange(1, 4)
 # Where a clock resets, the work is the square of the cells, so horizons are taken a few at a time.
 _MOST_HORIZONS = 12
 # Of the kernel's rows: for one subject, and for those who are held at once.
-_MOST_ROWS = 600_000
+_MOST_ROWS = 1_000_000
 _ROWS_AT_ONCE = 2**20
 _TYPICAL_PATHS = 8
 
