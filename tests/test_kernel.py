@@ -116,6 +116,87 @@ def test_threads_change_no_bit():
         np.testing.assert_equal(vars(other), vars(one))
 
 
+def separable(rank, count=9, gaussian=False):
+    """Markers with an effect each, mixed by a rotation that leaves the integral a product."""
+    rng = np.random.default_rng(rank)
+    offsets = np.append(0, np.cumsum(rng.integers(2, 7, count)))
+    tables = [Table(offsets, np.ones(offsets[-1]), rng.choice([-1.0, 1], (1, offsets[-1])))]
+    linear = rng.normal(0, 0.5, (count, rank))
+
+    def of(effects, loadings):
+        channels = tuple(Channel("exp" if j % 3 else "softplus", 0, (0,)) for j in effects)
+        size = len(effects)
+        entries = [Entry(j, effect=j) for j in range(size)]
+        entries += [Entry(size + j, effect=j) for j in range(size * gaussian)]
+        pairs = tuple(Loading(j, k + 1) for j in range(size) for k in range(size))
+        structure = Structure(0, pairs, tuple(entries), channels, (1,) * size * gaussian)
+        roots = np.full((count, size), 2.0) if gaussian else None
+        given = Problem(structure, np.empty((count, 0)), tables, linear[:, effects], roots)
+        return given, loadings.ravel()
+
+    rotation = np.linalg.qr(rng.normal(size=(rank, rank)))[0]
+    parts = [of([j], np.array(0.8)) for j in range(rank)]
+    exact = [kernel.integrate(*part, ["scores", "hessian"], tolerance=1e-10) for part in parts]
+    return *of(list(range(rank)), 0.8 * rotation), rotation, exact
+
+
+@pytest.mark.parametrize(("rank", "gaussian"), [(7, False), (7, True), (13, False)])
+def test_spheres_match_a_product_of_exact_integrals(rank, gaussian):
+    given, parameters, rotation, exact = separable(rank, gaussian=gaussian)
+    found = kernel.integrate(given, parameters, ["scores", "hessian"], max_nodes=200)
+    errors = found.log_integral - sum(part.log_integral for part in exact)
+    assert (found.error > 0).all()
+    assert np.abs(errors).max() < 0.005
+    assert 0.2 < np.median(np.abs(errors) / found.error) < 2
+    # Lengthening one row of the loadings is what each part's one parameter does.
+    along = (np.eye(rank)[:, :, None] * rotation).reshape(rank, -1)
+    scores = np.hstack([part.scores for part in exact])
+    np.testing.assert_allclose(found.scores @ along.T, scores, atol=0.01)
+    hessian = np.diag([part.hessian.item() for part in exact])
+    np.testing.assert_allclose(along @ found.hessian @ along.T, hessian, atol=0.15)
+
+
+def test_spheres_reach_the_highest_rank():
+    given, parameters, _, exact = separable(kernel.MAX_RANK, count=2)
+    found = kernel.integrate(given, parameters, tolerance=1e-3)
+    np.testing.assert_allclose(found.log_integral, sum(p.log_integral for p in exact), atol=0.01)
+
+
+def test_a_subject_takes_its_own_rule_whatever_its_neighbours():
+    given, parameters, *_ = separable(6, count=20)
+    most = np.median(kernel.integrate(given, parameters, tolerance=1e-4).nodes) / 8
+    options = {"outputs": ["scores", "factors", "row_means"], "tolerance": 1e-4, "max_nodes": most}
+    together = kernel.integrate(given, parameters, **options)
+    assert 0 < np.count_nonzero(together.error) < 20
+    offsets, weights, columns = given.tables[0]
+    for i in range(0, 20, 3):
+        rows = slice(*offsets[i : i + 2])
+        table = Table(offsets[i : i + 2] - offsets[i], weights[rows], columns[:, rows])
+        alone = Problem(given.structure, given.constants[:1], [table], given.linear[i : i + 1])
+        found = kernel.integrate(alone, parameters, **options)
+        np.testing.assert_allclose(found.log_integral[0], together.log_integral[i], atol=1e-11)
+        np.testing.assert_allclose(found.scores[0], together.scores[i], atol=1e-10)
+
+
+def test_spheres_are_repeated_until_their_error_is_small_enough():
+    given, parameters, *_ = separable(13, count=4)
+    once, more = (kernel.integrate(given, 4 * parameters, max_nodes=n) for n in (1, 1e6))
+    assert (once.nodes < 0).any()
+    assert (more.nodes > 0).all()
+    assert more.error.max() < np.sqrt(1e-5) < 2 * once.error.max()
+
+
+def test_a_known_rank_changes_no_result():
+    given = problem()
+    entries = (Entry(0, effect=0), Entry(1, 0, ONE, 1), Entry(2, effect=0), Entry(3))
+    given = replace(given, structure=given.structure._replace(entries=entries))
+    collinear = PARAMETERS * [1, 1, 1, 1, 1, 0]
+    promised = replace(given, structure=given.structure._replace(known_rank=1))
+    assert (given.structure.rank, promised.structure.rank) == (2, 1)
+    full, less = (kernel.integrate(p, collinear, tolerance=1e-10) for p in (given, promised))
+    np.testing.assert_allclose(less.log_integral, full.log_integral, atol=1e-9)
+
+
 def test_no_subjects():
     found = kernel.integrate(problem(count=0), PARAMETERS, OUTPUTS)
     assert found.log_integral.shape == (0,)
@@ -162,6 +243,7 @@ MISTAKES = [
     with_table(columns=lambda a: a[:0]),
     with_table(columns=lambda a: a[0]),
     with_structure(n_multipliers=-1),
+    with_structure(known_rank=-1),
     with_structure(gaussian_sizes=(0,)),
     with_structure(gaussian_sizes=(2**31 - 1,)),
     with_structure(loadings=(Loading(1, 0), Loading(0, 1))),

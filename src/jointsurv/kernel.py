@@ -193,7 +193,7 @@ def _spheres(rank: int, tolerance: float) -> tuple[Floats, Floats, Ints, Ints, i
     generators, corners = _generators(rank)
     wanted = min(rank**2 / 6 / np.sqrt(tolerance), MAX_NODES) / (corners + 2 * rank)
     half_squares, weights = roots_genlaguerre(
-        3 + np.searchsorted([6, 24, 80], wanted), rank / 2 - 1
+        3 + np.searchsorted([5, 12, 40], wanted), rank / 2 - 1
     )
     weights /= weights.sum()
     # The integrand varies most on the outer spheres, so they get more than their weight.

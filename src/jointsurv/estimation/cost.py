@@ -15,7 +15,7 @@ from jointsurv.threads import using_threads
 LONG = 20  # Seconds of processor time.
 # What a whole fit costs, in Hessians at the coarse quadrature. From `bench/wide.py`.
 _HESSIANS = 6
-_HESSIANS_AT_HIGH_RANK = 20
+_HESSIANS_AT_HIGH_RANK = 12
 _MANY_PARAMETERS = 100
 _ADVICE = (
     "Use fewer random effects in markers that are not Gaussian or not straight lines, or give "

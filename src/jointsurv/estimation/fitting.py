@@ -112,7 +112,7 @@ class _Fitting:
             strengths=options.strengths,
         )
         subsample = subsampled(self.whole)
-        max_nodes = first_node_limit(objective.probe.rank, START_TOLERANCE) / 4
+        max_nodes = first_node_limit(objective.probe.rank, START_TOLERANCE)
         self.rough_fit = RoughFit(subsample, self.parametrisation, self.start, max_nodes, advance)
         self.checks_entry = options.estimator != "likelihood" and entry_check.applies(
             layout, census

@@ -20,7 +20,7 @@ from jointsurv.arrays import Floats
 FLAT = 1e-6
 _APPROACH_RADIUS = 0.3
 # Noisy steps need not get shorter than this. Toward a maximum at infinity they stay near 1.
-_NOISY_REACH = 0.3
+_NOISY_REACH = 0.6
 
 
 @dataclass(frozen=True)
@@ -209,11 +209,17 @@ def maximise(
 
 
 def approach(
-    function: Function, at: Floats, hessian: Floats, stop: Stop, most_steps: int
+    function: Function,
+    at: Floats,
+    hessian: Floats,
+    stop: Stop,
+    most_steps: int,
+    trusts: bool = True,
 ) -> tuple[Floats, int]:
     """Get near the maximum on gradients alone, from a rough Hessian that BFGS then improves.
 
-    Returns where `maximise` should take over, and the steps taken.
+    Returns where `maximise` should take over, and the steps taken. If it `trusts` the Hessian, the
+    last step is not evaluated.
     """
     rough = Point(at, 0, at, hessian)
     point = function.evaluate(at, -np.linalg.inv(rough.covariance).astype(float))
@@ -224,7 +230,9 @@ def approach(
             break
         distance, reach = point.distance, function.reach(point.at, point.newton)
         near = shrinkage * distance < stop.distance and shrinkage * reach < stop.reach
-        if near and function.allows(point.at + point.newton):
+        if not trusts and distance < stop.distance:
+            break
+        if trusts and near and function.allows(point.at + point.newton):
             return point.at + point.newton, steps
         step = _bounded_step(point, radius)
         trial = function.evaluate(point.at + step, point.hessian)

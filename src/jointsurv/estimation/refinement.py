@@ -90,7 +90,7 @@ def checked(
         shift = np.nan_to_num(np.abs(steps[1:] @ natural.T) / errors).max()
     return replace(
         solution,
-        at=solution.at + step,
+        at=solution.at + surface.bent(solution.at, step),
         loglik=sums.value + float(sums.gradient @ chain @ step) / 2,
         shift=float(shift),
         sums=sums,

@@ -36,6 +36,7 @@ _MOST_GUARD_STEPS = 40
 _MOST_PIVOTINGS = 8
 _MOST_SMOOTHINGS = 12
 _LARGE_COHORT = 5000
+_POLISHED = Stop(distance=0.1, reach=np.inf)  # Where steps under spheres end.
 _CONTROL_SHARE = 1 / 8  # A larger subsample would cost more than it saves.
 _UNSETTLED = 'The smoothness of a baseline did not settle. Use baseline="spline".'
 
@@ -151,7 +152,7 @@ class Solver:
         is_large = self.whole.subjects > _LARGE_COHORT
         stop = Stop(distance=0.3, reach=0.01 if is_large else 3e-4)
         if self._is_high_rank:  # There the Hessian is known less well.
-            stop = Stop(distance=0.5, reach=0.01)
+            stop = Stop(distance=1, reach=0.01)
         elif is_large:
             stop = replace(stop, distance=1)
         return _Stage(partial(probe.choose, tolerance=tolerance, max_nodes=max_nodes), stop)
@@ -180,7 +181,8 @@ class Solver:
         ascent = maximise(surface, point, Stop(SCORING_DISTANCE, np.inf), most_steps // 4)
         point = ascent.point
         left = most_steps - ascent.steps
-        at, steps = approach(surface, point.at, point.hessian, Stop(0.05, np.inf), left)
+        stop = replace(_POLISHED, distance=_POLISHED.distance / 2)
+        at, steps = approach(surface, point.at, point.hessian, stop, left, trusts=False)
         self.steps += ascent.steps + steps
         return surface.parameters(at)
 
@@ -276,11 +278,17 @@ class Solver:
         is_short = surface.reach(point.at, point.newton) < 0.1
         is_near = ascent.ending in (Ending.SETTLED, Ending.UNRESOLVED) and is_short
         failure = diagnosis.failure(surface.layout, surface, ascent)
-        takes_step = is_near and surface.allows(point.at + point.newton)
+        ahead = point.at
+        if point.is_noisy and failure is None:  # A step with that Hessian cannot be taken on trust.
+            if point.distance > _POLISHED.distance:
+                ahead, steps = approach(surface, ahead, point.hessian, _POLISHED, 15, trusts=False)
+                self.steps += steps
+        elif is_near:
+            ahead = point.at + surface.bent(point.at, point.newton)
         return Solution(
             surface,
             surface.quadrature,
-            point.at + point.newton if takes_step else point.at,
+            ahead if surface.allows(ahead) else point.at,
             point.covariance,
             point.value * self.whole.unit,
             failure,

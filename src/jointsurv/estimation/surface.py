@@ -27,7 +27,7 @@ _MOST_DISTORTION = 0.05
 # The error of a curvature under spheres, over the root of the value's variance times the number of
 # parameters. It was 2 to 5 on seven discrete markers.
 _BLUR = 3
-_MOST_BLURS = 10  # A curvature so far below zero is real.
+_MOST_BLURS = 30  # A curvature so far below zero is real.
 _BEND_DAMPING = 0.3  # Keeps a bend shorter than its step.
 
 
@@ -98,6 +98,7 @@ class Surface:
         self._in_covariance = np.isin(
             parametrisation.places[moving], range(random.start, random.stop)
         )
+        self._kept_jacobian: tuple[Floats, Floats] | None = None
         self.zero = self._chosen_at = np.zeros(len(scale))
         self.quadrature = self._chosen(self.parameters(self.zero))
         self.noise = self.quadrature.noise(sample.objective.probe.rank, sample.size)
@@ -115,7 +116,11 @@ class Surface:
 
     def jacobian(self, at: Floats) -> Floats:
         """The parameters' derivatives by these coordinates."""
-        return self._parametrisation.jacobian(self._coordinates(at)) @ self._axes
+        kept = self._kept_jacobian  # Each step asks for the same one several times.
+        if kept is None or not np.array_equal(kept[0], at):
+            chain = self._parametrisation.jacobian(self._coordinates(at)) @ self._axes
+            kept = self._kept_jacobian = at.copy(), chain
+        return kept[1]
 
     def allows(self, at: Floats) -> bool:
         natural = self.layout.parameters.to_natural(self.parameters(at))

@@ -15,12 +15,15 @@ from itertools import chain as flattened
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.sparse import csr_array
 
 from jointsurv import kernel
 from jointsurv.arrays import Floats, Ints, group_sums, owners
 from jointsurv.design.classes import ClassOdds
 from jointsurv.likelihood.backend import Derivative, Derivatives
 from jointsurv.likelihood.quadrature import Quadrature
+
+_MANY_PARAMETERS = 150  # Past this, a sparse chain pays.
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Member:
     ) -> kernel.Result:
         """With derivatives by the model's parameters."""
         chain = self.chain[:, : len(parameters)]  # Unless asked for, a split is left at zero.
+        if len(chain) > _MANY_PARAMETERS:
+            chain = csr_array(chain)
         found = self.integrals(chain @ parameters, quadrature, outputs, weights)
         return replace(
             found,

@@ -87,8 +87,8 @@ def first_node_limit(rank: int, tolerance: float) -> float:
     At a high rank this also decides where spheres are the cheaper rule.
     """
     if rank < HIGH_RANK:
-        return float(max(4096, 6**rank))
-    return float(np.clip(26 / np.sqrt(tolerance), 8192, MAX_NODES / 16))
+        return float(max(4096, 6**rank) / (4 if tolerance >= START_TOLERANCE else 1))
+    return float(np.clip(26 / np.sqrt(tolerance), 4096, MAX_NODES / 16))
 
 
 def coarse_tolerances(tolerance: float) -> list[float]:
