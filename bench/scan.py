@@ -202,7 +202,7 @@ def _age_scale_cohort(n, seed, effects, cohort_effect):
     return visits.assign(y=visits.y + cohort_effect * late), subjects, names
 
 
-def direct(cohorts=150, n=30_000):
+def direct(cohorts=50, n=30_000):
     """The marker's standard deviation at 70 is 17, so 5 an allele is 0.3 of it."""
     indirect = {"Level": [{"level": 5}] * 10, "Slope": [{"slope": 0.135}] * 10}
     # It has cohorts of its own, since left out it would confound the marker with the hazard.
