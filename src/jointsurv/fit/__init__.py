@@ -134,7 +134,7 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        """Whether this is a solution that finer quadrature moves by under 0.02 standard errors."""
+        """Whether this is a solution that finer quadrature barely moves: see `optimisation`."""
         return self.estimate.failure is None
 
     @property
