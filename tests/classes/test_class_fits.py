@@ -202,3 +202,11 @@ def test_the_command(fit, tmp_path, monkeypatch, capsys):
     for kind in ("class-trajectories", "class-incidence"):
         assert main(["plot", "fit.json", *files, "--kind", kind, "-o", f"{kind}.svg"]) == 0
         assert (tmp_path / f"{kind}.svg").stat().st_size
+
+
+def test_a_bootstrap_starts_from_the_whole_cohorts_classes(fit):
+    default, started = (
+        js.fit_many(fit.model, *DATA, bootstrap=1, seed=0, threads=1, **options).estimate
+        for options in ({}, {"start": fit})
+    )
+    np.testing.assert_allclose(default, started, rtol=1e-9)

@@ -33,7 +33,12 @@ def stored(tmp_path_factory):
     return fit, [word if word.startswith("-") else str(folder / word) for word in files]
 
 
-@pytest.mark.parametrize("name", _MENU.tables)
+def test_a_table_that_the_model_lacks_is_refused(stored, capsys):
+    assert main(["diagnose", *stored[1], "--table", "transformation"]) == 2
+    assert "transformed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", [name for name in _MENU.tables if name != "transformation"])
 def test_each_table_is_the_methods(name, stored, tmp_path):
     (fit, arguments), options = stored, OPTIONS.get(name, {})
     flags = [str(w) for key, v in options.items() for w in (f"--{key}", *pd.Series(v))]

@@ -208,7 +208,14 @@ def test_default_splines_weights_and_mass_points(name):
     doubled = model.fit(visits, subjects.assign(p=2), weights="p")
     np.testing.assert_allclose(doubled.loglik, 2 * fit.loglik, atol=10)
     points = MODELS[name][0].replace(mass_points=2, covariance="unstructured")
-    assert_derivatives(points, few(name), points.fit(visits, subjects, n_starts=1).params)
+    random = {
+        f"point[{g}]({effect})": (g - 0.5) * size
+        for g in range(2)
+        for effect, size in (("y:Intercept", 1), ("y:t", 0.1), ("admission:Intercept", 0.7))
+        if points.recurrent or effect.startswith("y")
+    }
+    random |= {"probability[0]": 0.4, "probability[1]": 0.6}
+    assert_derivatives(points, few(name), MODELS[name][1] | {"random": random})
 
 
 @pytest.mark.parametrize(

@@ -218,7 +218,7 @@ def test_risk_intervals_are_those_of_exact_risks_under_each_draw(monkeypatch):
     *_, visits, subjects, _ = case("two-markers")
     asked = {"landmark": "entry", "after": [1, 5], "level": 0.9, "draws": 40}
     quick = fit.predict_risk(visits, subjects[:8], **asked)
-    monkeypatch.setattr("jointsurv.prediction.risk._SHARE_OF_SPREAD", 0)
+    monkeypatch.setattr("jointsurv.prediction.refinement._SHARE_OF_SPREAD", 0)
     exact = fit.predict_risk(visits, subjects[:8], **asked)
     for end in ("lower", "upper"):
         assert ((quick[end] - exact[end]).abs() < 0.02 * (exact.upper - exact.lower)).all()

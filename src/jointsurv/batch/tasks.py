@@ -19,7 +19,7 @@ from jointsurv.data.tables import LEVEL_CODES, places_among
 from jointsurv.errors import DataError, ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.estimation.fitting import FitOptions, estimate
-from jointsurv.estimation.inference import wald_table
+from jointsurv.estimation.inference import require_converged, wald_table
 from jointsurv.model import JointModel
 
 _WALD = ["estimate", "std_error", "lower", "upper", "p_value"]
@@ -129,10 +129,15 @@ def _estimate(shared: Shared, task: Task) -> Estimate:
     cohort = assemble(model, visits, subjects, reading, events)
     shards = split(cohort)
     layout, census = model._compile(shards, reading)
+    options = shared.options
     if task.replicate is not None:
+        if model.classes and options.start is None:  # So that the classes keep their numbers.
+            whole = estimate(layout, shards, census, options)
+            require_converged(whole, "a bootstrap")
+            options = replace(options, start=layout.parameters.series(whole.natural))
         shards = split(resample(cohort, np.random.default_rng([shared.seed, task.replicate])))
         census = take_census(model, shards, reading)
-    return estimate(layout, shards, census, shared.options)
+    return estimate(layout, shards, census, options)
 
 
 def run(shared: Shared, task: Task) -> Result:
