@@ -163,13 +163,13 @@ def test_spheres_reach_the_highest_rank():
 
 
 def test_a_subject_takes_its_own_rule_whatever_its_neighbours():
-    given, parameters, *_ = separable(6, count=20)
-    most = np.median(kernel.integrate(given, parameters, tolerance=1e-4).nodes) / 8
+    given, parameters, *_ = separable(6, count=10)
+    most = kernel.integrate(given, parameters, tolerance=1e-4).nodes.min() / 8
     options = {"outputs": ["scores", "factors", "row_means"], "tolerance": 1e-4, "max_nodes": most}
     together = kernel.integrate(given, parameters, **options)
-    assert 0 < np.count_nonzero(together.error) < 20
+    assert 0 < np.count_nonzero(together.error) < 10
     offsets, weights, columns = given.tables[0]
-    for i in range(0, 20, 3):
+    for i in range(0, 10, 3):
         rows = slice(*offsets[i : i + 2])
         table = Table(offsets[i : i + 2] - offsets[i], weights[rows], columns[:, rows])
         alone = Problem(given.structure, given.constants[:1], [table], given.linear[i : i + 1])

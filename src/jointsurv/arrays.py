@@ -61,8 +61,12 @@ def jacobian(function: Smooth, at: Floats) -> Floats:
 
 def weighted_hessian(function: Smooth, at: Floats, weights: Floats) -> Floats:
     """The Hessian of weights @ function."""
+    sizes = 1e-6 * np.where(at == 0, 1, np.abs(at))
     hessian = np.empty((len(at), len(at)))
-    for k, step in enumerate(np.diag(1e-6 * np.where(at == 0, 1, np.abs(at)))):
-        above, below = weights @ jacobian(function, np.array([at + step, at - step]))
-        hessian[k] = (above - below) / (2 * step[k])
+    at_once = max(1, 1000 // max(len(at), 1))  # Rows. More would take much memory for little gain.
+    for first in range(0, len(at), at_once):
+        rows = slice(first, first + at_once)
+        steps = np.diag(sizes)[rows]
+        above, below = weights @ jacobian(function, np.array([at + steps, at - steps]))
+        hessian[rows] = (above - below) / (2 * sizes[rows, None])
     return (hessian + hessian.T) / 2

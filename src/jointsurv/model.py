@@ -165,6 +165,7 @@ class JointModel(Specification):
             max_rank: The most directions of the random effects to integrate over. More are slow.
             checkpoint: A file to record each step in, and to resume from if it exists.
             progress: Whether to show progress. By default, on a terminal after a second.
+                Unless it is False, a fit of over 20 seconds also says how long it will take.
         """
         reading, options = read_options(
             weights=weights,

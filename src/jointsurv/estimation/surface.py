@@ -218,20 +218,24 @@ class Surface:
         block = layout.distribution
         if not isinstance(block, Normal) or block.size < 2 or not self._is_random_free:
             return step
+        own = self._in_covariance
+        straight = step[own]
         whitening = np.linalg.inv(self._start.random_root)
-        changes = whitening @ block.triangle(self.jacobian(at)[layout.random].T)
+        changes = whitening @ block.triangle(self.jacobian(at)[layout.random, own].T)
         root = whitening @ block.triangle(self.parameters(at)[layout.random])
-        move = np.tensordot(step, changes, 1)
+        move = np.tensordot(straight, changes, 1)
         target = root @ root.T + root @ move.T + move @ root.T
         damping = _BEND_DAMPING * np.sum(move**2) + 1e-12
-        bend = np.zeros_like(step)
+        bend = np.zeros_like(straight)
         for _ in range(3):
-            moved = root + np.tensordot(step + bend, changes, 1)
+            moved = root + np.tensordot(straight + bend, changes, 1)
             halves = changes @ moved.T
-            slopes = (halves + halves.transpose(0, 2, 1)).reshape(len(step), -1)
+            slopes = (halves + halves.transpose(0, 2, 1)).reshape(len(bend), -1)
             pull = slopes @ (target - moved @ moved.T).ravel() - damping * bend
-            bend += np.linalg.solve(slopes @ slopes.T + damping * np.eye(len(step)), pull)
-        return step + bend
+            bend += np.linalg.solve(slopes @ slopes.T + damping * np.eye(len(bend)), pull)
+        bent = step.copy()
+        bent[own] += bend
+        return bent
 
     def extreme(self, at: Floats) -> str | None:
         return extreme(self.layout, self._start.limits, self.parameters(at))

@@ -27,6 +27,7 @@ class Native:
     def __init__(self, cohort: Cohort, layout: Layout) -> None:
         self.cohort = cohort
         self.integrand = Integrand(layout, cohort)
+        self._rank = self.integrand.rank
         self._split = EntrySplit(layout)
         self._is_late = cohort.entry > cohort.origin
         self._divides = layout.spec.entry.divides and self._is_late.any()
@@ -63,7 +64,10 @@ class Native:
         cancels = "hessian" in wanted and not self.integrand.markers.channels
         with np.errstate(all="ignore"):
             above, found = numerator.differentiated(
-                parameters, quadrature.sharper() if cancels else quadrature, wanted, weights
+                parameters,
+                quadrature.sharper(self._rank) if cancels else quadrature,
+                wanted,
+                weights,
             )
             log_numerator = above.log_integral + self._add_remainders(found, parameters, wanted)
             capped = above.capped

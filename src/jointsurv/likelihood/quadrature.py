@@ -56,13 +56,13 @@ class Quadrature:
             order=self.grid_order,
         )
 
-    def sharper(self) -> "Quadrature":
+    def sharper(self, rank: int) -> "Quadrature":
         """For a numerator's Hessian where every marker is integrated exactly.
 
         Such markers make the information a small difference of large terms. They also make the
-        grid small, so a finer one costs little.
+        grid small, so at a low rank a finer one costs little.
         """
-        return replace(self, tolerance=self.tolerance / _FACTOR)
+        return replace(self, tolerance=self.tolerance / _FACTOR) if rank < HIGH_RANK else self
 
     def noise(self, rank: int, subjects: float) -> float:
         """How far the log-likelihood may jump, or its changes differ from its gradient's."""
