@@ -102,6 +102,10 @@ def test_latent_classes(client):
     np.testing.assert_allclose(fit.class_shares(), fit.class_shares(*data), atol=1e-4)
 
 
+def test_a_model_of_variability(client):
+    assert_same_on_cluster(case("variability").model, *simulated("variability", 400))
+
+
 def test_one_long_table_with_text_ids_weights_and_clusters(client, tables):
     long = tables[0].merge(tables[1])
     long = long.assign(id="s" + long.id.astype(str), k=1 + long.id % 3, home=long.id // 4)

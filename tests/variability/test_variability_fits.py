@@ -85,7 +85,6 @@ def test_a_gross_error_is_taken_for_one_erratic_subject():
     assert z_scores(fit, {"y": PARAMS["y"]}).abs().max() < 3.5
 
 
-@pytest.mark.filterwarnings("ignore:divide by zero")
 def test_values_that_never_change_are_named_as_the_cause():
     model = js.JointModel(
         "stage ~ year + (1 + year | id)",

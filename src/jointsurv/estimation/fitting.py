@@ -13,7 +13,15 @@ from jointsurv.data.shards import Shards
 from jointsurv.design.layout import Layout
 from jointsurv.design.parameters import Params, flattened
 from jointsurv.errors import ModelError
-from jointsurv.estimation import class_sizes, constraints, cost, diagnosis, entry_check, pivoting
+from jointsurv.estimation import (
+    class_sizes,
+    constraints,
+    cost,
+    diagnosis,
+    entry_check,
+    frailties,
+    pivoting,
+)
 from jointsurv.estimation.class_labels import ClassLabels, tells_apart
 from jointsurv.estimation.class_search import ClassSearch
 from jointsurv.estimation.estimate import (
@@ -44,6 +52,7 @@ from jointsurv.likelihood.quadrature import (
 )
 from jointsurv.threads import serial_blas
 
+_NO_SPREAD = 1e-4  # A sandwich's variance, as a share of the model's.
 _UNGUARDED = (
     'The entry check failed, so the maximum is not to be trusted (estimator="likelihood" gives '
     "it). Improve the markers' means, or simplify the hazards. "
@@ -193,10 +202,30 @@ class _Fitting:
         found = self.solver.root(parameters if resumed is None else resumed)
         return self.conclude(replace(found, loglik=loglik), "guarded")
 
+    def vanished_frailties(self, found: Solution) -> dict[int, int]:
+        if not found.failure or self.solver.ran_away:
+            return {}
+        return frailties.vanished(found.surface.layout, self.start, found.parameters, self.held)
+
+    def maximum(self, first: Floats) -> Solution:
+        """Where a shared frailty vanishes, a higher maximum is sought on either side."""
+        found = self.solver.maximum(first)
+        if not (gone := self.vanished_frailties(found)):
+            return found
+        for given in frailties.restarts(self.layout, self.start, gone):
+            restart = constraints.overlaid(
+                self.layout, self.parametrisation, first, given, self.held
+            )
+            again = self.solver.maximum(restart)
+            if not again.failure and again.loglik > found.loglik:
+                return again
+        self.solver.ran_away = False
+        return replace(found, failure=frailties.failure(self.layout, gone))
+
     def run(self) -> Estimate:
         first = self.announced_start()
         insists = self.options.estimator == "guarded"
-        found = self.solver.maximum(first)
+        found = self.maximum(first)
         if not self.checks_entry:  # Any guarded estimates are the maximum, with a sandwich.
             return self.conclude(found, "guarded" if insists else "likelihood")
         maximum = self.conclude(found, "likelihood")
@@ -231,6 +260,10 @@ class _Fitting:
                 lift = np.hstack([np.eye(size), -np.eye(size)[:, EntrySplit(self.layout).places]])
                 meat = lift @ spread.by_cluster @ lift.T
             covariance = inverse @ meat @ inverse.T
+            # Where a squared parameter is zero so is every score, which would pass for certainty.
+            by_model = np.diag(found.covariance)
+            edge = np.flatnonzero(np.diag(covariance) < _NO_SPREAD * by_model)
+            covariance[edge, edge] = by_model[edge]
         failure = found.failure
         if not failure:
             covariance = covariance + found.surface.penalty.doubt(parameters, found.covariance)

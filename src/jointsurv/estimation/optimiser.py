@@ -116,7 +116,8 @@ def _bounded_step(point: Point, radius: float) -> Floats:
     """The step within the radius that is best under the quadratic model."""
     curvatures, directions = point.axes
     pull = point.gradient @ directions
-    lifted = curvatures + max(0, point.floor - curvatures[0])
+    # Subtracting first keeps the floor from being lost in rounding.
+    lifted = (curvatures - curvatures[0]) + max(curvatures[0], point.floor)
     if np.linalg.norm(pull / lifted) > radius:
         most = 2 * float(np.linalg.norm(pull)) / radius
         lifted += brentq(

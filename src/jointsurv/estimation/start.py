@@ -248,7 +248,15 @@ class _Starter:
     def add_cause(self, cause: Process, effects: Floats) -> None:
         """The log hazard's derivatives by the cause's parameters are averaged over z."""
         gram = reduce(_Gram.__add__, self.shards.map(_hazard_gram, self.layout, cause))
-        terms, where = cause.predictor, cause.coefficients
+        if not gram.count:
+            raise DataError(
+                f"No subject is seen to spend any time at risk of the {cause.exposure.noun} "
+                f"'{cause.label}', so its hazard cannot be estimated. Follow-up must go on after "
+                "its state is first seen, in some subjects. If it never does, as when an illness "
+                "is found only at death, fit the first events as competing causes."
+            )
+        terms = cause.predictor
+        where = cause.coefficients
         of_terms = np.vstack([effects, np.eye(1, effects.shape[1])])[[t.effect for t in terms]]
         owner = np.equal.outer([t.multiplier for t in terms], np.arange(where.start, where.stop))
         means = owner.T @ (gram.means * (of_terms @ of_terms.T)) @ owner

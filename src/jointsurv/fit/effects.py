@@ -59,15 +59,16 @@ def curves_of(
     free = [name for name in kind.covariates(estimate) if name not in given]
     populations.require_constant(estimate, None, free)
     needed = list(dict.fromkeys([*kind.covariates(estimate), *fit.model.hazard_covariates]))
-    if not (unset := [name for name in needed if name not in given]):
+    if not free:
         cohort = populations.anyone(fit.model, needed)
     elif visits is not None or subjects is not None:
-        cohort = populations.from_tables(estimate, visits, subjects, needed, given)
+        unread = [name for name in needed if name not in free]
+        cohort = populations.from_tables(estimate, visits, subjects, needed, [*given, *unread])
     elif fit.cohort is not None:
         cohort = fit.cohort
     else:
         raise ModelError(
-            f"This fit holds no data. Pass subjects= to average over {listing(unset)}, or give "
+            f"This fit holds no data. Pass subjects= to average over {listing(free)}, or give "
             "values with at=."
         )
     populations.require_constant(estimate, cohort, free)

@@ -64,6 +64,14 @@ class Factors:
         logs = posterior.class_log_integrals
         return cls(posterior.log_integral, logs, posterior.shares, posterior.in_classes(moments))
 
+    @classmethod
+    def at_origin(cls, estimate: Estimate, cohort: Cohort) -> "Factors":
+        """In the source population, where nothing is known and no hazard has acted."""
+        shares = estimate.layout.class_chances(estimate.parameters, cohort)
+        size = estimate.layout.n_factors + 1
+        moments = np.broadcast_to(np.eye(size), (*shares.shape, size, size))
+        return cls(np.zeros(len(cohort)), np.zeros(shares.shape), shares, moments)
+
     def mean(self, matrices: Floats) -> Floats:
         """Of linear functions of (1, z), given for each class: subjects by functions."""
         return np.asarray(

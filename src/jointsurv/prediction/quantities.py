@@ -16,7 +16,7 @@ from jointsurv.errors import ModelError
 from jointsurv.estimation.estimate import Estimate
 from jointsurv.prediction import states
 from jointsurv.prediction.marginals import NODES_A_POINT, Marginals
-from jointsurv.prediction.posterior import Factors, class_moments, factors, quadrature_of
+from jointsurv.prediction.posterior import Factors, class_moments, quadrature_of
 from jointsurv.prediction.risk import risks
 
 _LEAST_ORDER = 10  # Of the rule that integrates an incidence curve.
@@ -88,7 +88,7 @@ def _in_the_source(
     known = _event_free(profiles, profiles.origin)
     points = Points.at(known, np.tile(times, len(known)), np.arange(len(known)).repeat(len(times)))
     versions = [estimate, *(replace(estimate, parameters=vector) for vector in others)]
-    found = np.array([function(each, factors(each, known), points) for each in versions]).T
+    found = np.array([function(v, Factors.at_origin(v, known), points) for v in versions]).T
     return found.reshape(len(known), len(times), *found.shape[1:])
 
 
