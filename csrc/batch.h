@@ -84,6 +84,13 @@ class Batch {
   void for_channels(Action&& action) const {
     for (std::size_t c = 0; c < ranges.size(); ++c) action(structure.channels[c], ranges[c]);
   }
+  // Calls action(row) for each row of the channels that have this function.
+  template <class Action>
+  void for_rows(RowFunction function, Action&& action) const {
+    for_channels([&](const Channel& channel, RowRange range) {
+      for (int r = range.begin; r < range.end && channel.function == function; ++r) action(r);
+    });
+  }
   // Calls action(row, slot, value) for each element of the Gaussian blocks' triangles. Rows are
   // numbered from 0 through the blocks.
   template <class Action>

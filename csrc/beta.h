@@ -103,10 +103,15 @@ class BetaRow {
 
   // A parabola about the eta that suits the measurement best. It pulls from any distance, and
   // is steeper than the row.
-  RowTerms guide(Vec eta) const {
-    const Vec curvature = present_ * (1.0 + precision_), slope = curvature * (eta - best_);
+  RowTerms guide(Vec eta, Vec weight) const {
+    const Vec curvature = weight * present_ * (1.0 + precision_), slope = curvature * (eta - best_);
     return {0.5 * slope * (eta - best_), slope, curvature};
   }
+
+  // Near the least that f can be.
+  Vec least() const { return terms(best_).value; }
+  // 1 for a measurement, and 0 for padding.
+  Vec present() const { return present_; }
 
   // As in row_functions.h. The curvature at one point may vanish by chance.
   Vec reach(Vec curvature, Vec variance) const {

@@ -45,7 +45,7 @@ class Kernel final : public Worker {
     waste_ = std::max(waste_ + orders_.padding() - survey_cost_, 0.0);
     on_spheres_ = any(orders_.too_large);
     if (on_spheres_ && any(!orders_.too_large)) return integrate_apart(subjects, count);
-    if (task_.structure.has_beta && !on_spheres_) confirm_grids();
+    if (!on_spheres_) confirm_grids();
     sweep();
     store_integrals();
     if (forecast_) forecast_->store(batch_, moments_.inverse_mass);
@@ -103,18 +103,18 @@ class Kernel final : public Worker {
 
   // Grows each grid that is in doubt until its mass settles, or a limit is reached.
   void confirm_grids() {
-    if (task_.settings.rules.count == 1) return;  // The caller has set the order.
     const auto mass = [&] {
       moments_.start(batch_);
       grid_.sweep(batch_, mode_, orders_.axes, line_, {&moments_.mass},
                   [&] { moments_.add_mass(line_, grid_); });
       return moments_.finish();
     };
+    const double settled = std::max(task_.settings.tolerance / 4, 1e-13);  // Rounding is as large.
     Mask open = orders_.doubtful(batch_, mode_);
     for (Vec before = any(open) ? mass() : Vec(0.0); any(open);) {
       orders_.grow(open);
       const Vec after = mass();
-      const Mask moved = abs(after - before) > task_.settings.tolerance / 4 * after;
+      const Mask moved = abs(after - before) > settled * after;
       open = open && moved && orders_.nodes > 0.0;
       before = after;
     }

@@ -67,7 +67,31 @@ class Mode {
     if (channel.function != RowFunction::kBeta) {
       return row_terms(channel.function, eta, weights[0][r]);
     }
-    return guided_ ? beta_rows[r].guide(eta) : beta_rows[r].terms(eta);
+    return guided_ ? beta_rows[r].guide(eta, guides_[0][r]) : beta_rows[r].terms(eta);
+  }
+
+  // Follows find, where there are beta rows. Widens each axis's extent to hold every other peak
+  // that is within `depth` of the mode's log height. Returns the lanes that have one.
+  Mask cover_peaks(double depth, Vec* extents) const {
+    Mask found(false);
+    for (int k = 0; k < n_peaks_; ++k) {
+      const Peak& peak = peaks_[k];
+      Vec y[kMaxRank] = {};
+      for (int j = 0; j < rank; ++j) y[j] = peak.point[j] - point_[j];
+      transform(axes_, y, rank);
+      for (int j = 0; j < rank; ++j) y[j] /= prior[j];
+      const Vec left = depth - (highest_ - peak.height);
+      const Mask matters = left > 0.0 && dot(y, y, rank) > 1.0;
+      found = found || matters;
+      for (int j = 0; j < rank && any(matters); ++j) {
+        Vec solved[kMaxRank];
+        std::copy_n(axes_[j], rank, solved);
+        cholesky_solve(peak.factor, solved, rank);
+        const Vec width = sqrt(2.0 * left * dot(axes_[j], solved, rank)) / prior[j];
+        extents[j] = select(matters, at_least(abs(y[j]) + width, extents[j]), extents[j]);
+      }
+    }
+    return found;
   }
 
   const int rank;
@@ -79,11 +103,20 @@ class Mode {
   std::vector<BetaRow> beta_rows;  // By row, where it is one.
   // Up to its rows, the log integrand falls by pull[j] y + prior[j] y^2 / 2 along axis j.
   Vec pull[kMaxRank], prior[kMaxRank];
-  Vec row_total;  // The rows' values at the mode, summed.
-  Vec log_peak;   // The log integrand at the mode, with the Jacobian of y.
+  Vec row_total;                // The rows' values at the mode, summed.
+  Vec log_peak;                 // The log integrand at the mode, with the Jacobian of y.
+  Mask strained = Mask(false);  // Where beta rows are far at odds with each other or the prior.
 
  private:
   static constexpr int kMostSteps = 500;
+  // The most runs that beta rows are cut into, and the misfit beyond 1 a row that is a strain.
+  static constexpr double kMostRuns = 8, kMostMisfit = 8;
+  static constexpr double kLongestStep = 2;  // In a beta row's eta.
+
+  struct Peak {
+    Vec point[kMaxRank], height;
+    Matrix factor;  // The Cholesky factor of the curvature.
+  };
 
   // Fills `slots` and `rows` with coefficients on (1, w).
   template <class Rank>
@@ -126,19 +159,62 @@ class Mode {
     });
   }
 
-  // A beta row hardly pulls on an eta far from its measurement. So there may be a mode near the
-  // prior's and another near the measurements. This descends from both, and keeps the higher.
+  // A beta row hardly pulls on an eta far from its measurement. So each set of rows that could be
+  // given up may have its own peak. This descends from the prior's mode and from the measurements'
+  // own. Under strain it also heeds each run of rows alone, and all but that run.
   template <class Rank>
   void choose_start(const Batch& batch, Rank d) {
-    descend<false>(batch, d);
-    Vec near_prior[kMaxRank];
-    for (int j = 0; j < d; ++j) near_prior[j] = point_[j];
-    const Vec height = log_peak;
+    n_peaks_ = 0;
+    highest_ = -std::numeric_limits<double>::infinity();
+    std::fill_n(summit_, d, Vec(0.0));
+    add_peak(batch, Mask(true), d);
+    // The higher peak may be elsewhere, but then this one is under more strain still.
+    Vec misfit = 0.5 * dot(point_, point_, d), count(0.0);
+    guides_.shape(1, batch.n_rows);
+    batch.for_rows(RowFunction::kBeta, [&](int r) {
+      misfit += terms[r][0] - beta_rows[r].least();
+      count += beta_rows[r].present();
+      guides_[0][r] = 1.0;
+    });
+    strained = misfit > kMostMisfit + count;
+    follow_guides(batch, Mask(true), d);
+    const Vec runs = select(strained && count > 1.0, at_most(count, Vec(kMostRuns)), Vec(0.0));
+    for (double run = 0; any(runs > run); ++run) {
+      for (double heed : {0.0, 1.0}) {
+        Vec place(0.0);
+        batch.for_rows(RowFunction::kBeta, [&](int r) {
+          const Mask within = place >= run * count && place < (run + 1) * count;
+          guides_[0][r] = select(within, Vec(heed), Vec(1 - heed));
+          place += runs * beta_rows[r].present();
+        });
+        follow_guides(batch, runs > run, d);
+      }
+    }
+    std::copy_n(summit_, d, point_);
+  }
+
+  template <class Rank>
+  void follow_guides(const Batch& batch, Mask lanes, Rank d) {
     guided_ = true;
     descend<false>(batch, d);
     guided_ = false;
+    add_peak(batch, lanes, d);
+  }
+
+  // Descends from point_, and keeps what these lanes find.
+  template <class Rank>
+  void add_peak(const Batch& batch, Mask lanes, Rank d) {
     descend<false>(batch, d);
-    for (int j = 0; j < d; ++j) point_[j] = select(log_peak > height, point_[j], near_prior[j]);
+    if (n_peaks_ == static_cast<int>(peaks_.size())) peaks_.emplace_back();
+    Peak& peak = peaks_[n_peaks_++];
+    peak.height = select(lanes, log_peak, Vec(-std::numeric_limits<double>::infinity()));
+    std::swap(peak.factor, factor_);
+    const Mask higher = peak.height > highest_;
+    highest_ = select(higher, peak.height, highest_);
+    for (int j = 0; j < d; ++j) {
+      peak.point[j] = point_[j];
+      summit_[j] = select(higher, point_[j], summit_[j]);
+    }
   }
 
   // Minus the log integrand at point_. Fills its gradient, and the rows' part of its curvature.
@@ -186,6 +262,15 @@ class Mode {
     return total + 0.5 * dot(point_, point_, d) - dot(linear_ + 1, point_, d);
   }
 
+  // Where beta rows are flat, a whole step could leap the nearest peak.
+  void shorten(const Batch& batch, Vec* step, int d) const {
+    Vec longest(kLongestStep);
+    batch.for_rows(RowFunction::kBeta, [&](int r) {
+      longest = at_least(longest, beta_rows[r].present() * abs(dot(rows[r] + 1, step, d)));
+    });
+    for (int j = 0; j < d; ++j) step[j] *= kLongestStep / longest;
+  }
+
   // Newton's method with backtracking. A lane that has arrived stays put. Returns those that did
   // not.
   template <bool kBlurred, class Rank>
@@ -213,6 +298,7 @@ class Mode {
       const Mask arrived = better && -dot(gradient, newton, d) <= (iteration ? close_enough_ : 0);
       moving = moving && !arrived && cost == cost;
       if (!any(moving)) break;
+      if (batch.structure.has_beta && !guided_) shorten(batch, newton, d);
       lowest = select(better, cost, lowest);
       for (int j = 0; j < d; ++j) {
         best[j] = select(better, point_[j], best[j]);
@@ -268,6 +354,10 @@ class Mode {
   Vec linear_[kMaxRank + 1], point_[kMaxRank], volume_;
   Mask failed_;
   bool guided_ = false;  // Whether beta rows' guides stand in for them.
+  Matrix guides_;        // By row: its guide's weight.
+  std::vector<Peak> peaks_;
+  int n_peaks_ = 0;
+  Vec summit_[kMaxRank], highest_;  // The highest peak's point and height.
   Matrix curvature_, factor_, axes_, blur_;
 };
 

@@ -1,4 +1,5 @@
-// Each subject's own Gauss-Hermite rule on each principal axis, chosen from the tolerance.
+// Each subject's own Gauss-Hermite rule on each principal axis, chosen from the tolerance. Where
+// none is fine enough or reaches far enough, the nodes are evenly spaced.
 #pragma once
 
 #include "mode.h"
@@ -19,7 +20,7 @@ inline Vec order_needed(Vec steepness, Vec share, Vec tolerance) {
 // Nodes come in pairs +x, -x, and an odd one at the end is 0. Where a neighbour has a pair, a
 // lane's centre is split into one. Lanes with fewer nodes are padded with zero weights.
 struct Axis {
-  int count = 0;
+  int count = 0, room = 0;
   Vec own_count = 0.0;  // Without padding.
   Matrix values;
   Mask two_point = Mask(false);
@@ -35,13 +36,17 @@ class Orders {
         rank_(rank),
         for_hessian_(for_hessian),
         axis_tolerance_(settings.tolerance / (kMargin * std::max(rank, 1))),
-        reach_(std::sqrt(2 * (2 - std::log(axis_tolerance_)))) {
+        reach_(std::sqrt(2 * (2 - std::log(axis_tolerance_)))),
+        most_pairs_(std::floor(350 + 1.5 * std::sqrt(std::min(settings.max_nodes, 1e7)))) {
     const HermiteRules& rules = settings.rules;
     Index most = 0;
     for (int k = 0; k < rules.count; ++k) {
       most = std::max(most, rules.offsets[k + 1] - rules.offsets[k]);
     }
-    for (int j = 0; j < std::clamp(rank, 1, kMaxGridRank); ++j) axes[j].values.zero(2, 2 * most);
+    for (int j = 0; j < std::clamp(rank, 1, kMaxGridRank); ++j) {
+      axes[j].room = static_cast<int>(2 * most);
+      axes[j].values.zero(2, axes[j].room);
+    }
     too_large = Mask(rank > kMaxGridRank);
     axes[0].count = 1;  // A grid with no axes has one node.
     axes[0].values[1][0] = 1.0;
@@ -50,30 +55,23 @@ class Orders {
   void choose(const Batch& batch, const Mode& mode) {
     if (rank_ == 0 || rank_ > kMaxGridRank) return;
     with_rank(rank_, [&](auto d) { find_orders(batch, mode, orders_, d); });
-    has_long_tail_ = Mask(false);
+    std::copy_n(mode.prior, rank_, floors_);
+    if (batch.structure.has_beta && !is_fixed()) cover_tails(batch, mode);
     for (int j = 0; j < rank_; ++j) {
-      floors_[j] = mode.prior[j];
-      if (batch.structure.has_beta) cover_tails(batch, mode, j, orders_[j], floors_[j]);
       // A lane that has failed gets the smallest grid.
       const Mask sound = abs(mode.log_peak) < 1e308 && orders_[j] == orders_[j];
+      is_wide_ = is_wide_ && sound;
       orders_[j] = select(sound, at_most(orders_[j], Vec(1e6)), Vec(0.0));
     }
     lay_out(settings_.spheres.count > 0);
   }
 
-  // Lanes whose beta rows may bend the integrand between the axes, where no walk goes: rows that
-  // pull hard against each other, whose eta ranges widely, or that left an axis a long tail.
+  // Lanes whose orders may be too low, since the integrand changes shape away from the mode.
   Mask doubtful(const Batch& batch, const Mode& mode) const {
-    Vec bend(0.0), widest(0.0);
-    batch.for_channels([&](const Channel& channel, RowRange range) {
-      for (int r = range.begin; r < range.end && channel.function == RowFunction::kBeta; ++r) {
-        const Vec variance = dot(mode.rows[r] + 1, mode.rows[r] + 1, rank_);
-        bend = fma(abs(mode.terms_at(channel, r, mode.rows[r][0]).slope), variance, bend);
-        widest = at_least(widest, select(mode.weights[0][r] > 0.0, variance, Vec(0.0)));
-      }
-    });
-    return Mask(rank_ > 1) && nodes > 0.0 &&
-           (bend > kMostBend || widest > kWidest || has_long_tail_);
+    if (rank_ == 0 || is_fixed()) return Mask(false);
+    const Mask bent = batch.structure.has_beta && rank_ > 1 ? is_bent(batch, mode) : Mask(false);
+    return nodes > 0.0 &&
+           (bent || is_wide_ || is_walled(batch, mode, RowFunction::kProbit, kProbitWall));
   }
 
   // Gives some lanes finer grids that reach further.
@@ -114,27 +112,76 @@ class Orders {
   // A grid that must lose more of its nodes than this factor is no better than spheres.
   static constexpr double kMostShrinkage = 8;
 
-  // For beta rows. Nodes end at 35, and an extent past that asks for more than any rule has.
+  // For beta rows. Gauss-Hermite nodes end near 33, and a wider extent needs even ones.
   static constexpr double kFurthest = 70, kDeepestValley = 12, kNodesForTails = 0.3;
   static constexpr double kMostBend = 0.8, kWidest = 0.3, kLongTail = 1.6;
+  static constexpr double kWide = 30, kLowestWideOrder = 16, kWidePeak = 4;
+  // Under a limit as low as a search's, a rough rule for one peak beats a wild one for all.
+  static constexpr double kSearchNodes = 1 << 19, kLowestSearchOrder = 4;
+  static constexpr double kProbitWall = 9, kBetaWall = 4;  // Variances of eta.
+  static constexpr double kPi = 3.141592653589793;
+
+  // Whether the caller has set the order.
+  bool is_fixed() const { return settings_.rules.count == 1; }
+  double highest() const {
+    return static_cast<double>(settings_.rules.orders[settings_.rules.count - 1]);
+  }
+
+  // Lanes whose beta rows may bend the integrand between the axes, where no walk goes: rows that
+  // pull hard against each other, whose eta ranges widely, that left an axis a long tail, or that
+  // are walls.
+  Mask is_bent(const Batch& batch, const Mode& mode) const {
+    Vec bend(0.0), widest(0.0);
+    batch.for_rows(RowFunction::kBeta, [&](int r) {
+      const Vec variance = dot(mode.rows[r] + 1, mode.rows[r] + 1, rank_);
+      bend = fma(abs(mode.beta_rows[r].terms(mode.rows[r][0]).slope), variance, bend);
+      widest = at_least(widest, select(mode.weights[0][r] > 0.0, variance, Vec(0.0)));
+    });
+    return bend > kMostBend || widest > kWidest || has_long_tail_ ||
+           is_walled(batch, mode, RowFunction::kBeta, kBetaWall);
+  }
+
+  // Lanes in which a row's eta has a variance above the bound, before any row is seen. Rows then
+  // stand as walls: the mode is narrow, but along a wall or away from it the tail is the prior's.
+  Mask is_walled(const Batch& batch, const Mode& mode, RowFunction function, double bound) const {
+    Mask walled(false);
+    batch.for_rows(function, [&](int r) {
+      const Vec* loading = mode.rows[r] + 1;
+      Vec variance(0.0);
+      for (int j = 0; j < rank_; ++j) variance += loading[j] * loading[j] / mode.prior[j];
+      walled = walled || (mode.weights[0][r] > 0.0 && variance > bound);
+    });
+    return walled;
+  }
 
   // Fills the axes, as near their orders as the limits allow.
   void lay_out(bool has_spheres) {
-    const double highest = static_cast<double>(settings_.rules.orders[settings_.rules.count - 1]);
     Vec orders[kMaxGridRank];
-    Mask capped(false);
-    for (int j = 0; j < rank_; ++j) {
-      orders[j] = orders_[j];
-      capped = capped || orders[j] > highest;
-    }
-    for (int attempt = 0; attempt < 100; ++attempt) {
+    std::copy_n(orders_, rank_, orders);
+    Mask capped(false), wide = is_wide_;
+    for (int attempt = 0; attempt < 200; ++attempt) {
       nodes = 1.0;
-      for (int j = 0; j < rank_; ++j) nodes *= fill(axes[j], orders[j], floors_[j]);
+      for (int j = 0; j < rank_; ++j) {
+        const Mask beyond = orders[j] > highest(), even = wide || (beyond && Mask(!is_fixed()));
+        Axis& axis = axes[j];
+        axis.count = 0;
+        axis.own_count = 0.0;
+        if (any(even)) capped = fill_evenly(axis, even, orders[j], floors_[j]) || capped;
+        capped = capped || (beyond && !even);
+        nodes *= fill(axis, !even, orders[j], floors_[j]);
+      }
       if (attempt == 0 && has_spheres) too_large = nodes > kMostShrinkage * settings_.max_nodes;
       const Mask over = nodes > settings_.max_nodes && !too_large;
       if (!any(over)) break;
       capped = capped || over;
-      for (int j = 0; j < rank_; ++j) orders[j] = select(over, 0.85 * orders[j], orders[j]);
+      Mask wild(false);
+      for (int j = 0; j < rank_; ++j) {
+        orders[j] = select(over, 0.85 * orders[j], orders[j]);
+        wild = wild || orders[j] < kLowestSearchOrder;
+      }
+      wild = wild && wide && over && Mask(settings_.max_nodes < kSearchNodes);
+      for (int j = 0; j < rank_; ++j) orders[j] = select(wild, orders_[j], orders[j]);
+      wide = wide && !wild;
     }
     nodes = select(capped, -nodes, nodes);
   }
@@ -195,10 +242,28 @@ class Orders {
   }
 
   // Beta rows can give the integrand a long tail, or a second peak, that nothing at the mode
-  // foretells. So this walks out along the axis to the last place that matters, and adds the nodes
-  // that it takes to get there: n of them reach about 2 sqrt(n).
-  void cover_tails(const Batch& batch, const Mode& mode, int j, Vec& order, Vec& floor) {
+  // foretells. This adds the nodes that it takes to get there: n of them reach about 2 sqrt(n).
+  void cover_tails(const Batch& batch, const Mode& mode) {
     const double digits = -std::log(axis_tolerance_), normal = std::sqrt(2 * digits);
+    Vec extents[kMaxGridRank];
+    for (int j = 0; j < rank_; ++j) extents[j] = walk(batch, mode, j, digits);
+    is_wide_ = mode.cover_peaks(digits + kWidePeak, extents);
+    has_long_tail_ = mode.strained;
+    for (int j = 0; j < rank_; ++j) {
+      is_wide_ = is_wide_ || extents[j] > kWide;
+      has_long_tail_ = has_long_tail_ || extents[j] > kLongTail * normal;
+    }
+    for (int j = 0; j < rank_; ++j) {
+      const Vec square = extents[j] * extents[j], floor = reach_ * reach_ / (1.5 * square);
+      orders_[j] = select(is_wide_, at_least(orders_[j], Vec(kLowestWideOrder)),
+                          orders_[j] + kNodesForTails * (square - normal * normal));
+      floors_[j] = select(is_wide_, floor, at_most(floors_[j], floor));
+    }
+  }
+
+  // The distance along axis j to the last place that matters.
+  static Vec walk(const Batch& batch, const Mode& mode, int j, double digits) {
+    const double normal = std::sqrt(2 * digits);
     Vec extent(normal);
     for (double side : {-1.0, 1.0}) {
       Vec before(0.0);
@@ -212,19 +277,36 @@ class Orders {
         before = here;
       }
     }
-    has_long_tail_ = has_long_tail_ || extent > kLongTail * normal;
-    order += kNodesForTails * (extent * extent - normal * normal);
-    floor = at_most(floor, reach_ * reach_ / (1.5 * extent * extent));
+    return extent;
   }
 
-  // Gives each lane the first rule of at least its order, and returns its number of nodes. The
-  // integrand falls at least as fast as `prior`, so nodes beyond its reach are left out.
-  Vec fill(Axis& axis, Vec order, Vec prior) const {
+  // The midpoint rule, spaced as the middle of a Gauss-Hermite rule of that order would be.
+  // Returns the lanes that have too few nodes for it.
+  Mask fill_evenly(Axis& axis, Mask lanes, Vec order, Vec prior) const {
+    const Vec extent = reach_ / sqrt(prior), wanted = kPi / sqrt(order);
+    const Vec step = at_least(wanted, at_most(extent / most_pairs_, Vec(kPi / sqrt(highest()))));
+    if (axis.room < 2 * most_pairs_) {
+      axis.room = static_cast<int>(2 * most_pairs_);
+      axis.values.zero(2, axis.room);
+    }
+    Mask open = lanes;
+    for (double p = 0; p < most_pairs_ && any(open); ++p, axis.count += 2) {
+      axis.values[0][axis.count] = select(open, (p + 0.5) * step, Vec(0.0));
+      axis.values[1][axis.count] = select(open, step / std::sqrt(2 * kPi), Vec(0.0));
+      axis.own_count += select(open, Vec(2.0), Vec(0.0));
+      open = open && (p + 1) * step < extent;
+    }
+    return lanes && extent > most_pairs_ * wanted;
+  }
+
+  // Gives each waiting lane the first rule of at least its order, and returns all lanes' numbers
+  // of nodes. The integrand falls at least as fast as `prior`, so nodes beyond its reach are left
+  // out.
+  Vec fill(Axis& axis, Mask waiting, Vec order, Vec prior) const {
     const HermiteRules& rules = settings_.rules;
-    Vec *x = axis.values[0], *w = axis.values[1], own(0.0);
-    int count = 0;
+    Vec *x = axis.values[0], *w = axis.values[1], own = axis.own_count;
+    int count = axis.count;
     axis.two_point = Mask(false);
-    Mask waiting(true);
     for (int k = 0; any(waiting); ++k) {
       const bool last = k + 1 == rules.count, odd = rules.orders[k] % 2;
       Mask open = last ? waiting : waiting && order <= static_cast<double>(rules.orders[k]);
@@ -260,7 +342,9 @@ class Orders {
   const int rank_;
   const bool for_hessian_;
   const double axis_tolerance_, reach_;
+  const double most_pairs_;  // On an even axis. It follows max_nodes, so that a lower limit shows.
   Mask has_long_tail_ = Mask(false);
+  Mask is_wide_ = Mask(false);  // Where even nodes must reach a far tail or another peak.
   Vec orders_[kMaxGridRank];
   Vec floors_[kMaxGridRank];  // Curvatures that the log integrand falls at least as fast as.
 };

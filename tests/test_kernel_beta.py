@@ -20,12 +20,12 @@ def problem(y, times, counts, rank):
     return Problem(Structure(1, loadings, entries, (channel,)), np.empty((len(y), 0)), [table])
 
 
-def dense(y, times, parameters, rank, reach=12):
+def dense(y, times, parameters, rank, reach=12, points=161):
     """By trapezoids, in two passes: the second covers only where the first found any mass."""
     precision, mean, *sds = np.exp(parameters[0]), *parameters[1:]
     boxes = [(-reach, reach)] * rank
     for _ in range(2):
-        axes = [np.linspace(*box, 4001 if rank == 1 else 161) for box in boxes]
+        axes = [np.linspace(*box, 4001 if rank == 1 else points) for box in boxes]
         z = np.array(np.meshgrid(*axes, indexing="ij")).reshape(rank, -1)
         eta = mean + (times[:, None] ** np.arange(rank) * sds) @ z
         a, b = precision * expit(eta), precision * expit(-eta)
@@ -77,14 +77,46 @@ def test_the_higher_of_two_distant_peaks_is_found():
     assert found.log_integral[0] == pytest.approx(dense(y[0, :1], times[0, :1], parameters, 1, 60))
 
 
-def test_no_subject_depends_on_its_neighbours():
-    parameters = np.array([np.log(20), -2, 1.5, 0.7])
+@pytest.mark.parametrize(
+    ("seed", "subject", "precision", "others"),
+    [
+        pytest.param(6, 573, 300, (-2, 1.5, 0.7), id="a higher peak that gives up a value"),
+        pytest.param(6, 246, 60, (3, 3, 1.5), id="a lower peak between the axes"),
+        pytest.param(6, 264, 60, (3, 3, 1.5), id="a faint, wide peak"),
+        pytest.param(7, 192, 300, (-2, 1.5, 0.7), id="a peak that a whole step would leap"),
+        pytest.param(7, 589, 300, (3, 3, 1.5), id="a shoulder along a wall"),
+    ],
+)
+def test_mass_far_from_the_first_mode_is_counted(seed, subject, precision, others):
+    parameters = np.array([np.log(precision), *others])
+    y, times, counts = (part[[subject]] for part in drawn(seed, parameters, 2, 600))
+    found = kernel.integrate(problem(y, times, counts, 2), parameters)
+    exact = dense(y[0, : counts[0]], times[0, : counts[0]], parameters, 2, reach=25, points=500)
+    assert found.log_integral[0] == pytest.approx(exact, rel=0, abs=1e-5)
+
+
+@pytest.mark.parametrize("precision", [20, 300])
+def test_no_subject_depends_on_its_neighbours(precision):
+    parameters = np.array([np.log(precision), -2, 1.5, 0.7])
     y, times, counts = drawn(2, parameters, 2, 16)
     forward, backward = (
         kernel.integrate(problem(y[::way], times[::way], counts[::way], 2), parameters).log_integral
         for way in (1, -1)
     )
     np.testing.assert_allclose(forward, backward[::-1], rtol=0, atol=1e-12)
+
+
+def test_scores_count_both_peaks():
+    parameters = np.array([np.log(300), -2, 1.5, 0.7])
+    made = problem(*(part[[573]] for part in drawn(6, parameters, 2, 600)), 2)
+    found = kernel.integrate(made, parameters, ["gradient"], tolerance=1e-8)
+    above, below = (
+        np.array(
+            [kernel.integrate(made, parameters + h, tolerance=1e-8).log_integral for h in side]
+        )
+        for side in (1e-4 * np.eye(4), -1e-4 * np.eye(4))
+    )
+    np.testing.assert_allclose(found.gradient, (above - below)[:, 0] / 2e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("rank", [1, 2])

@@ -165,9 +165,8 @@ def _hermite_rules(orders: tuple[int, ...]) -> tuple[Ints, Ints, Floats, Floats]
     return np.array(orders), np.cumsum([0, *(len(half[0]) for half in halves)]), nodes, weights
 
 
-_LADDER = _hermite_rules(
-    (*range(2, 20), *(round(20 * 1.16**k) for k in range(14)), 200, 300, 500, 1000)
-)
+# Its steps are smaller than those by which the kernel grows a grid. Past its top, nodes are even.
+_LADDER = _hermite_rules((*range(2, 20), *(round(20 * 1.16**k) for k in range(19))))
 
 
 @lru_cache
