@@ -51,9 +51,8 @@ class Member:
         weights: Floats | None = None,
     ) -> kernel.Result:
         """With derivatives by the model's parameters."""
-        chain = self.chain[:, : len(parameters)]  # Unless asked for, a split is left at zero.
-        if len(chain) > _MANY_PARAMETERS:
-            chain = csr_array(chain)
+        dense = self.chain[:, : len(parameters)]  # Unless asked for, a split is left at zero.
+        chain = csr_array(dense) if len(dense) > _MANY_PARAMETERS else dense
         found = self.integrals(chain @ parameters, quadrature, outputs, weights)
         return replace(
             found,
