@@ -106,6 +106,22 @@ def test_no_subject_depends_on_its_neighbours(precision):
     np.testing.assert_allclose(forward, backward[::-1], rtol=0, atol=1e-12)
 
 
+def test_a_third_direction_leaves_room_for_both_peaks():
+    parameters = np.array([np.log(300), -2, 1.5, 0.7, 1])
+    two = problem(*(part[[573]] for part in drawn(6, parameters[:4], 2, 600)), 2)
+    # An independent binary value, whose chance is a half by symmetry.
+    structure = two.structure._replace(
+        loadings=(*two.structure.loadings, Loading(2, 3)),
+        entries=(*two.structure.entries, Entry(3, effect=2)),
+        channels=(*two.structure.channels, Channel("softplus", 1, (kernel.ONE,))),
+    )
+    tables = [*two.tables, Table(np.arange(2), np.ones(1), np.empty((0, 1)))]
+    three = Problem(structure, two.constants, tables)
+    found = kernel.integrate(three, parameters, max_nodes=kernel.MAX_NODES / 4)
+    exact = kernel.integrate(two, parameters[:4]).log_integral - np.log(2)
+    np.testing.assert_allclose(found.log_integral, exact, rtol=0, atol=1e-5)
+
+
 def test_scores_count_both_peaks():
     parameters = np.array([np.log(300), -2, 1.5, 0.7])
     made = problem(*(part[[573]] for part in drawn(6, parameters, 2, 600)), 2)

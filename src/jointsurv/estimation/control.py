@@ -24,7 +24,8 @@ class Control:
     def aim(self, parameters: Floats) -> None:
         """Chooses that quadrature for these parameters. Errors are measured from a finer one."""
         self.fine = self.choose(parameters)
-        self._finest = self.fine.refined(self.subsample.layout, parameters)
+        refined = self.fine.refined(self.subsample.layout, parameters)
+        self._finest = self.subsample.probe.with_room(refined)
 
     def correction(
         self, parameters: Floats, quadrature: Quadrature, wanted: Collection[Derivative]

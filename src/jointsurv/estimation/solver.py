@@ -189,6 +189,7 @@ class Solver:
     def _solved(self, solve: Callable[[Floats, _Stage], Solution], parameters: Floats) -> Solution:
         """Solve, and refine the quadrature until it no longer matters."""
         layout = self._layout
+        probe = self.whole.objective.probe
         check = partial(checked, held=self.held, scored=self.scored, split=self.split)
         stage = self._stage(min(self.tolerance, COARSEST_FIT))
         for coarse in self._coarse_stages(stage):
@@ -197,7 +198,7 @@ class Solver:
                 return found
             if coarse.control and found.failure is None:
                 found = replace(found, quadrature=coarse.control.fine)
-                found = check(found, found.quadrature, control=coarse.control)
+                found = check(found, probe.with_room(found.quadrature), control=coarse.control)
                 if (found.shift or 0) <= _NOISY * LARGEST_SHIFT:
                     return found
             parameters = found.parameters
@@ -207,7 +208,7 @@ class Solver:
         for _ in range(_MOST_REFINEMENTS + 1):
             found = solve(parameters, stage)
             parameters = found.parameters
-            refined = found.quadrature.refined(layout, parameters)
+            refined = probe.with_room(found.quadrature.refined(layout, parameters))
             if found.failure is None:
                 finer = check(found, refined)
                 if (finer.shift or 0) <= largest_shift:

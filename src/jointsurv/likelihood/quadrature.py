@@ -24,6 +24,7 @@ HIGH_RANK = kernel.MIN_SPHERE_RANK
 _FINEST = 1e-13
 _FACTOR = 20  # Between one tolerance and the next.
 _PROBES = 48
+_PEAKS_RANK = 3  # Past this, room for further peaks would make every subject's grid vast.
 
 
 def check_tolerance(tolerance: float) -> None:
@@ -147,6 +148,13 @@ class Probe:
                 break
             chosen = chosen.finer_in_time(layout, parameters, 1 + int(error > 100 * tolerance))
         return chosen
+
+    def with_room(self, quadrature: Quadrature) -> Quadrature:
+        """For a fit's check: with enough nodes allowed for a beta marker's further peaks."""
+        has_peaks = any(marker.family.name == "beta" for marker in self._layout.markers)
+        if not has_peaks or self.rank > _PEAKS_RANK:
+            return quadrature
+        return replace(quadrature, max_nodes=max(quadrature.max_nodes, MAX_NODES / 4))
 
     def verified(self, shard: "Backend", parameters: Floats, quadrature: Quadrature) -> Floats:
         """Each subject's two log integrals, under the first time rule that a finer one confirms.
