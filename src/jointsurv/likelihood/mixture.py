@@ -12,6 +12,7 @@ terms', and Louis' gives the Hessian as the mean of theirs plus the covariance o
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain as flattened
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -52,7 +53,7 @@ class Member:
     ) -> kernel.Result:
         """With derivatives by the model's parameters."""
         dense = self.chain[:, : len(parameters)]  # Unless asked for, a split is left at zero.
-        chain = csr_array(dense) if len(dense) > _MANY_PARAMETERS else dense
+        chain: Any = csr_array(dense) if len(dense) > _MANY_PARAMETERS else dense
         found = self.integrals(chain @ parameters, quadrature, outputs, weights)
         return replace(
             found,
