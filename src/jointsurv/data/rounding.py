@@ -51,7 +51,11 @@ def slack(time: Any, origin: Any = 0.0) -> Any:
 def snapped(values: Floats, to: Any, within: Any) -> Floats:
     """The values, with those that are within a distance of `to` made equal to it."""
     with np.errstate(invalid="ignore"):
-        return np.where(np.abs(values - to) <= within, to, values)
+        result = np.asarray(values - to, dtype=float)  # One buffer, as there may be millions.
+        is_close = np.abs(result, out=result) <= within
+    np.copyto(result, values)
+    np.copyto(result, to, where=is_close)
+    return result
 
 
 def at_limit(values: Floats, limit: Floats) -> Floats:

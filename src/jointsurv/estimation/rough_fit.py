@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.start import Start
 from jointsurv.estimation.surface import Surface, WeightedCohort
 from jointsurv.likelihood.objective import Objective
-from jointsurv.likelihood.quadrature import HIGH_RANK, START_TOLERANCE
+from jointsurv.likelihood.quadrature import HIGH_RANK, START_TOLERANCE, Quadrature
 
 _MOST_STEPS = 30
 # In standard errors. Any nearer, steps by the scores' products gain little.
@@ -70,16 +69,18 @@ class RoughFit:
         """Whether a Hessian is too dear, and too noisy, to search with."""
         return self.sample.objective.probe.rank >= HIGH_RANK
 
-    def _surface(self, parameters: Floats, moving: Mask | None = None) -> Surface:
-        choose = partial(
-            self.sample.objective.probe.choose, tolerance=START_TOLERANCE, max_nodes=self.max_nodes
-        )
+    def _quadrature(self, parameters: Floats) -> Quadrature:
+        return self.sample.objective.probe.choose(parameters, START_TOLERANCE, self.max_nodes)
+
+    def _surface(
+        self, parameters: Floats, moving: Mask | None = None, fixed: Quadrature | None = None
+    ) -> Surface:
         return Surface(
             self.sample,
             self.parametrisation,
             self.start,
             parameters,
-            choose,
+            self._quadrature if fixed is None else lambda _: fixed,
             moving=moving,
             ridge=self.ridge,
             scoring=self.scores,
@@ -88,9 +89,13 @@ class RoughFit:
         )
 
     def climb(
-        self, parameters: Floats, moving: Mask | None, distance: float
+        self,
+        parameters: Floats,
+        moving: Mask | None,
+        distance: float,
+        fixed: Quadrature | None = None,
     ) -> tuple[float, Floats]:
-        surface = self._surface(parameters, moving)
+        surface = self._surface(parameters, moving, fixed)
         first = surface.evaluate(surface.zero)
         if first.value == -np.inf:
             return first.value, parameters
@@ -115,7 +120,9 @@ class RoughFit:
         )
         if separately.any() and not separately.all():
             roughly = np.sqrt(self.sample.size) / 5
-            candidates = [self.climb(each, separately, roughly)[1] for each in candidates]
+            # With no association, where the mass points lie has no bearing on the time rule.
+            shared = self._quadrature(candidates[0]) if len(candidates) > 1 else None
+            candidates = [self.climb(each, separately, roughly, shared)[1] for each in candidates]
         reached = [self.climb(parameters, None, 1) for parameters in candidates]
         return max(reached, key=lambda pair: pair[0])[1]
 

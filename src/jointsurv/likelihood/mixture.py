@@ -15,7 +15,6 @@ from itertools import chain as flattened
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 
 from jointsurv import kernel
@@ -195,7 +194,7 @@ def _combined(
     products: Floats = np.zeros(())
     for share, score in zip(shares, scores, strict=True):
         part = _weighted(share, score)
-        mean = mean + part
+        mean = np.add(mean, part, out=mean if mean.ndim else None)
         if "hessian" in wanted:
             counted = score if share.min() > 0 else np.where(share[:, None] > 0, score, 0)
             products = products + (part.T * paths.of_subjects(weights)) @ counted
@@ -220,7 +219,8 @@ def _of_normaliser(
         found.scores = np.zeros((len(weights), size))
         found.scores[:, places] = means.T
     if "hessian" in wanted:
-        products = block_diag(*((by_class * weights) @ columns.T))[np.ix_(free, free)]
+        own = np.einsum("gh,gab->gahb", np.eye(len(by_class)), (by_class * weights) @ columns.T)
+        products = own.reshape(len(free), -1)[np.ix_(free, free)]
         found.hessian = np.zeros((size, size))
         found.hessian[np.ix_(places, places)] = products - (means * weights) @ means.T
     return found
