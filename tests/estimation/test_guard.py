@@ -18,12 +18,13 @@ TRUTH = case("age-scale").params | {"y": case("age-scale").params["y"] | {"x": 1
 
 
 @cache
-def cohort():
-    """x moves the marker by a standard deviation, and `NEGLECTFUL` leaves that out."""
+def cohort(n=4000, shift=15.0, seed=1):
+    """x shifts the marker, whose standard deviation is 15, and `NEGLECTFUL` leaves that out."""
     model, _, design, *_ = case("age-scale")
     design = design | {"entry": (60, 80), "follow_up": (3, 6)}
     coin = lambda rng, n: {"x": rng.integers(2, size=n)}  # noqa: E731
-    return model.simulate(TRUTH, 4000, covariates=coin, seed=1, **design)
+    truth = TRUTH | {"y": TRUTH["y"] | {"x": shift}}
+    return model.simulate(truth, n, covariates=coin, seed=seed, **design)
 
 
 @cache
@@ -43,6 +44,18 @@ def test_the_default_guards_against_a_covariate_left_out_of_the_mean():
     np.testing.assert_allclose(table.guarded, fit.params)
     assert np.all(np.abs(table.likelihood - maximum.params) < 0.01 * maximum.std_errors)
     pd.testing.assert_frame_equal(maximum.entry_check(), table, rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("n", "shift", "seed"),
+    [(1000, 25, 1), (1000, 25, 3), (1000, 25, 7), (8000, 40, 0), (8000, 15, 101)],
+)
+def test_a_root_is_found_though_the_covariance_is_barely_determined(n, shift, seed):
+    """A few years of visits, decades from the origin, say little about slopes."""
+    fit = NEGLECTFUL.fit(*cohort(n, shift, seed))
+    assert (fit.converged, fit.estimator) == (True, "guarded")
+    associations = {cause: {"value(y)": TRUTH[cause]["value(y)"]} for cause in "12"}
+    assert z_scores(fit, associations).abs().max() < 3
 
 
 def test_the_summary_says_what_happened_and_why():

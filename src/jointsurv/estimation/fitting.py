@@ -230,7 +230,11 @@ class _Fitting:
             return self.conclude(found, "guarded" if insists else "likelihood")
         maximum = self.conclude(found, "likelihood")
         if maximum.failure:
-            guarded = self.root(first, np.nan) if insists or self.solver.ran_away else maximum
+            if not (insists or self.solver.ran_away):
+                return maximum
+            # A start found by the likelihood is already on its way to where that ran.
+            start = self.rough_fit.unlinked(first) if self.solver.ran_away else first
+            guarded = self.root(start, np.nan)
             return guarded if insists or not guarded.failure else maximum
         if not insists and not entry_check.may_reject(found):
             return maximum
@@ -238,6 +242,8 @@ class _Fitting:
         if not insists and entry_check.p_value(*test) >= entry_check.LEVEL:
             return maximum
         guarded = self.root(maximum.parameters, maximum.loglik)
+        if guarded.failure:  # The maximum may be too far from the root to lead to it.
+            guarded = self.root(self.rough_fit.unlinked(first), maximum.loglik)
         if guarded.failure:
             return guarded if insists else replace(guarded, failure=_UNGUARDED + guarded.failure)
         guarded = replace(guarded, smoothing=maximum.smoothing)  # As the log-likelihood is.

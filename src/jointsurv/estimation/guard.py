@@ -15,9 +15,13 @@ from jointsurv.arrays import Floats
 from jointsurv.estimation.optimiser import FLAT, Point, Stop
 from jointsurv.estimation.refinement import Solution
 from jointsurv.estimation.surface import Surface
+from jointsurv.spec.distributions import Normal
 
 _FIRST_RADIUS = 0.5
 _LEAST_RADIUS = 1e-6
+_NEGLIGIBLE = 0.01  # In standard errors, as is the next.
+_IDLE_DISTANCE = 0.3
+_MOST_IDLE = 6  # More steps than this so near a root call for finer quadrature.
 _WELL_PREDICTED = 0.3  # The most that a step may need correcting, as a share of it.
 
 
@@ -28,7 +32,8 @@ def _pull(point: Point) -> float:
 
 def _damped(point: Point, radius: float) -> Floats:
     """Minus the Jacobian, with the least damping that keeps its step within the radius."""
-    least = max(0.0, FLAT - _pull(point))
+    # Merely cancelling a negative pull would put the whole step in its direction.
+    least = max(0.0, FLAT - 2 * _pull(point))
 
     def matrix(log_more: float) -> Floats:
         return np.asarray((least + np.exp(log_more)) * np.eye(len(point.at)) - point.hessian)
@@ -38,6 +43,11 @@ def _damped(point: Point, radius: float) -> Floats:
 
     lowest, highest = -30.0, 60.0
     return matrix(lowest if excess(lowest) <= 0 else brentq(excess, lowest, highest, xtol=0.01))
+
+
+def _distance(point: Point) -> float:
+    """The length of the Newton step in standard errors, whichever way the flow leads."""
+    return float(np.sqrt(abs(point.gradient @ np.linalg.pinv(point.hessian) @ point.gradient)))
 
 
 def _arrival(surface: Surface, point: Point, stop: Stop) -> Solution | None:
@@ -51,6 +61,12 @@ def _arrival(surface: Surface, point: Point, stop: Stop) -> Solution | None:
         return None
     root = Solution(surface, surface.quadrature, point.at + step, inverse, np.nan, None)
     is_settled = surface.reach(point.at, step) <= stop.reach
+    layout = surface.layout
+    if not is_settled and isinstance(layout.distribution, Normal):
+        # Along a flat ridge in the covariance, steps stay long after they have ceased to matter.
+        elsewhere = np.delete(surface.changes(point.at, step), layout.random)
+        if distance.max() < _NEGLIGIBLE and elsewhere.max(initial=0) <= stop.reach:
+            root, is_settled = replace(root, at=point.at), True
     if point.is_doubtful or (not is_settled and distance.max(initial=0) < stop.resolution / 10):
         return replace(root, failure="The quadrature is too coarse.", is_stuck=True)
     return root if is_settled else None
@@ -60,7 +76,7 @@ def find_root(surface: Surface, stop: Stop, most_steps: int) -> tuple[Solution, 
     """From the zero of a guarded surface. Also returns the steps taken."""
     point = surface.evaluate(surface.zero)
     radius = _FIRST_RADIUS
-    steps = 0
+    steps = idle = 0
     reason = "They overflow at the start."
     while point.value > -np.inf:
         if root := _arrival(surface, point, stop):
@@ -68,12 +84,15 @@ def find_root(surface: Surface, stop: Stop, most_steps: int) -> tuple[Solution, 
                 return root, steps
             point = surface.evaluate(root.at if surface.allows(root.at) else point.at)
             continue
+        idle = idle + 1 if _distance(point) < _IDLE_DISTANCE else 0
+        if idle > _MOST_IDLE:  # Integration error in the Jacobian can swamp a weak pull.
+            radius = 0
         if steps >= most_steps or radius < _LEAST_RADIUS or surface.extreme(point.at):
             reason = surface.extreme(point.at) or "Time at risk does not bound the hazards."
             break
         matrix = _damped(point, radius)
-        step = np.linalg.solve(matrix, point.gradient)
-        trial = surface.evaluate(point.at + step, point.hessian)
+        step = np.linalg.solve(matrix, point.gradient).astype(float)
+        trial = surface.evaluate(point.at + surface.bent(point.at, step), point.hessian)
         steps += 1
         length = max(float(np.linalg.norm(step)), 1e-150)
         # The correction that the step turns out to need, as a share of it.

@@ -155,9 +155,9 @@ def _gain(function: Function, point: Point, trial: Point) -> float:
     return by_gradient if abs(by_value - by_gradient) < function.noise else by_value
 
 
-def _has_run_off(function: Function, point: Point, steps: int) -> bool:
+def has_run_off(function: Function, at: Floats, steps: int) -> bool:
     """An extreme start is given a few steps in which to come back."""
-    return steps > 2 and function.extreme(point.at) is not None
+    return steps > 2 and function.extreme(at) is not None
 
 
 def maximise(
@@ -188,7 +188,7 @@ def maximise(
             ),
             (Ending.UNRESOLVED, blurred >= 4),
             (Ending.DIVERGING, idle >= 4),
-            (Ending.EXTREME, _has_run_off(function, point, taken + steps)),
+            (Ending.EXTREME, has_run_off(function, point.at, taken + steps)),
             (Ending.INTERRUPTED, is_slow and interrupts(point.at)),
             (Ending.STUCK, radius < 1e-9),
             (Ending.OUT_OF_STEPS, steps >= most_steps),
@@ -227,7 +227,7 @@ def approach(
     radius = _APPROACH_RADIUS
     shrinkage = 0.5  # What the next step is expected to leave of itself.
     for steps in range(most_steps + 1):
-        if point.value == -np.inf or steps == most_steps or _has_run_off(function, point, steps):
+        if point.value == -np.inf or steps == most_steps or has_run_off(function, point.at, steps):
             break
         distance, reach = point.distance, function.reach(point.at, point.newton)
         near = shrinkage * distance < stop.distance and shrinkage * reach < stop.reach

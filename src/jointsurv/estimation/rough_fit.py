@@ -69,6 +69,11 @@ class RoughFit:
         """Whether a Hessian is too dear, and too noisy, to search with."""
         return self.sample.objective.probe.rank >= HIGH_RANK
 
+    @property
+    def _separately(self) -> Mask:
+        """Which free parameters are not associations."""
+        return ~np.isin(self.parametrisation.places, self.sample.objective.layout.associations)
+
     def _quadrature(self, parameters: Floats) -> Quadrature:
         return self.sample.objective.probe.choose(parameters, START_TOLERANCE, self.max_nodes)
 
@@ -115,9 +120,7 @@ class RoughFit:
 
         Associations stay put until the markers have been fitted, as they mean nothing before that.
         """
-        separately = ~np.isin(
-            self.parametrisation.places, self.sample.objective.layout.associations
-        )
+        separately = self._separately
         if separately.any() and not separately.all():
             roughly = np.sqrt(self.sample.size) / 5
             # With no association, where the mass points lie has no bearing on the time rule.
@@ -125,6 +128,15 @@ class RoughFit:
             candidates = [self.climb(each, separately, roughly, shared)[1] for each in candidates]
         reached = [self.climb(parameters, None, 1) for parameters in candidates]
         return max(reached, key=lambda pair: pair[0])[1]
+
+    def unlinked(self, parameters: Floats) -> Floats:
+        """The fit with no associations, in which entry cannot be misread as selection."""
+        links = self.parametrisation.places[~self._separately]
+        parameters = parameters.copy()
+        parameters[links] = self.start.parameters[links]
+        return (
+            self.climb(parameters, self._separately, 1)[1] if self._separately.any() else parameters
+        )
 
     def curvature(self, parameters: Floats) -> Floats | None:
         """The Hessian for one unit of weight, in the coordinates of any Surface made there."""

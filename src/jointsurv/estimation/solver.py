@@ -12,7 +12,7 @@ from jointsurv.errors import DataError
 from jointsurv.estimation import diagnosis, pivoting
 from jointsurv.estimation.control import Control
 from jointsurv.estimation.guard import find_root
-from jointsurv.estimation.optimiser import Ending, Stop, approach, maximise
+from jointsurv.estimation.optimiser import Ending, Stop, approach, has_run_off, maximise
 from jointsurv.estimation.refinement import Solution, checked
 from jointsurv.estimation.rough_fit import SCORING_DISTANCE, RoughFit
 from jointsurv.estimation.start import find_start
@@ -194,7 +194,7 @@ class Solver:
         stage = self._stage(min(self.tolerance, COARSEST_FIT))
         for coarse in self._coarse_stages(stage):
             found = solve(parameters, coarse)
-            if found.is_interrupted:
+            if found.is_interrupted or (self.ran_away and not found.surface.guarded):
                 return found
             if coarse.control and found.failure is None:
                 found = replace(found, quadrature=coarse.control.fine)
@@ -244,7 +244,7 @@ class Solver:
 
     def _climb(self, parameters: Floats, stage: _Stage) -> Solution:
         surface = self._surface(parameters, stage)
-        at = surface.zero
+        at, first = surface.zero, None
         if (
             self.rough_fit.sample is not self.whole
             and not (self.steps or self._is_high_rank)
@@ -256,7 +256,10 @@ class Solver:
             stop = replace(stage.stop, distance=0.3) if is_dear else stage.stop
             most_steps = min(self.max_steps, 10 + len(at) // 15)
             at, self.steps = approach(surface, at, hessian, stop, most_steps)
-        first = surface.evaluate(at)
+            if has_run_off(surface, at, self.steps):  # There a Hessian needs vast grids.
+                first = surface.evaluate(at, hessian)
+        if first is None or first.value == -np.inf or first.distance <= stage.stop.distance:
+            first = surface.evaluate(at)
         if first.value == -np.inf:
             raise DataError(
                 "The likelihood overflows at the starting values. Look for extreme values in the "
