@@ -3,21 +3,71 @@
 
 import numpy as np
 
-from libc.math cimport ceil, fmax, fmin, pow, sqrt
+from libc.math cimport fabs, pow, rint, sqrt
 from libc.stdint cimport int8_t, int64_t, uint8_t
 from libc.string cimport memset
 
 
 cdef check_subjects(const int64_t[::1] subject, Py_ssize_t count):
-    if subject.shape[0] and not 0 <= np.min(subject) <= np.max(subject) < count:
-        raise ValueError("a subject index is out of range")
+    cdef Py_ssize_t k
+    for k in range(subject.shape[0]):
+        if not 0 <= subject[k] < count:
+            raise ValueError("a subject index is out of range")
 
 
 cdef check_offsets(const int64_t[::1] offsets, Py_ssize_t count, Py_ssize_t total):
     if offsets.shape[0] != count + 1 or offsets[0] != 0 or offsets[count] != total:
         raise ValueError("offsets must run from 0 to the number of rows")
-    if count and np.diff(offsets).min() < 0:
-        raise ValueError("offsets must not fall")
+    cdef Py_ssize_t i
+    for i in range(count):
+        if offsets[i + 1] < offsets[i]:
+            raise ValueError("offsets must not fall")
+
+
+def snap(double[:] values, const double[:] marks, const double[:] within, const int64_t[::1] group):
+    """In place, make each value that is within a distance of its group's mark equal to it."""
+    if group.shape[0] != values.shape[0] or within.shape[0] != marks.shape[0]:
+        raise ValueError("each value needs a group, and each mark a distance")
+    check_subjects(group, marks.shape[0])
+    cdef Py_ssize_t row
+    cdef double gap
+    with nogil:
+        for row in range(values.shape[0]):
+            gap = fabs(values[row] - marks[group[row]])
+            if gap <= within[group[row]]:
+                values[row] = marks[group[row]]
+
+
+def near_decimals(const double[:] values, double scale, double share, double cap, double least):
+    """The values, with those near a multiple of 1 / scale made equal to it.
+
+    Near is within `least`, plus a `share` of the value's size or of `cap`, whichever is less.
+    """
+    result_array = np.empty(values.shape[0])
+    cdef double[::1] result = result_array
+    cdef Py_ssize_t row
+    cdef double value, decimal
+    with nogil:
+        for row in range(values.shape[0]):
+            value = values[row]
+            decimal = rint(value * scale) / scale
+            if fabs(value - decimal) <= share * min(fabs(value), cap) + least:
+                value = decimal
+            result[row] = value
+    return result_array
+
+
+def single_fractions(const double[:] values):
+    """Where values that are not whole numbers lose nothing in single precision."""
+    found_array = np.empty(values.shape[0], dtype=bool)
+    cdef uint8_t[::1] found = found_array.view(np.uint8)
+    cdef Py_ssize_t row
+    cdef double value
+    with nogil:
+        for row in range(values.shape[0]):
+            value = values[row]
+            found[row] = fabs(value) < 2**23 and <float>value == value and <int64_t>value != value
+    return found_array
 
 
 def group_rows(const int64_t[::1] subject, const double[::1] time, Py_ssize_t count):
@@ -48,13 +98,17 @@ def group_rows(const int64_t[::1] subject, const double[::1] time, Py_ssize_t co
 
 def take_groups(const int64_t[::1] offsets, const int64_t[::1] chosen):
     """Return (offsets, rows) of the chosen subjects' rows."""
+    if not offsets.shape[0]:
+        raise ValueError("there are no offsets")
     check_subjects(chosen, offsets.shape[0] - 1)
-    check_offsets(offsets, offsets.shape[0] - 1, np.max(offsets))
     new_array = np.zeros(chosen.shape[0] + 1, dtype=np.int64)
     cdef int64_t[::1] new = new_array
     cdef Py_ssize_t i, k
-    for i in range(chosen.shape[0]):
-        new[i + 1] = new[i] + offsets[chosen[i] + 1] - offsets[chosen[i]]
+    with nogil:
+        for i in range(chosen.shape[0]):
+            new[i + 1] = new[i] + offsets[chosen[i] + 1] - offsets[chosen[i]]
+            if new[i + 1] < new[i]:
+                raise ValueError("offsets must not fall")
     rows_array = np.empty(new[chosen.shape[0]], dtype=np.int64)
     cdef int64_t[::1] rows = rows_array
     with nogil:
@@ -91,43 +145,43 @@ def locate(
     return rows_array
 
 
+cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t k
+    for k in range(size):
+        total += a[k] * b[k]
+    return total
+
+
 def cross_product_roots(const int64_t[::1] offsets, const double[:, ::1] columns):
     """Each subject's triangular R, by rows, such that R'R is its cross-products of the columns.
 
-    Gentleman's square-root-free rotations never form the cross-products themselves, which would
-    lose twice as many digits to uncentred data.
+    Modified Gram-Schmidt never forms the cross-products themselves, which would lose twice as many
+    digits to uncentred data.
     """
     cdef Py_ssize_t count = max(offsets.shape[0] - 1, 0), size = columns.shape[0]
     check_offsets(offsets, count, columns.shape[1])
     roots_array = np.zeros((count, size * (size + 1) // 2))
     cdef double[:, ::1] roots = roots_array
-    cdef double[::1] x = np.empty(size)
-    cdef Py_ssize_t i, row, j, k, first
-    cdef double weight, pivot, inverse, cosine, sine, value
+    cdef double[:, ::1] left = np.empty((size, np.diff(offsets).max(initial=1)))
+    cdef Py_ssize_t i, n, row, j, k, first
+    cdef double square, product, length, share
     with nogil:
         for i in range(count):
-            for row in range(offsets[i], offsets[i + 1]):
+            n = offsets[i + 1] - offsets[i]
+            for row in range(n):
                 for j in range(size):
-                    x[j] = columns[j, row]
-                weight, first = 1, 0
-                for j in range(size):
-                    pivot = roots[i, first] + weight * x[j] * x[j]
-                    if pivot > roots[i, first] or (pivot > 0 and x[j] != 0):
-                        inverse = 1 / pivot
-                        cosine, sine = roots[i, first] * inverse, weight * x[j] * inverse
-                        roots[i, first] = pivot
-                        weight *= cosine
-                        for k in range(j + 1, size):
-                            value = x[k]
-                            x[k] = value - x[j] * roots[i, first + k - j]
-                            roots[i, first + k - j] *= cosine
-                            roots[i, first + k - j] += sine * value
-                    first += size - j
+                    left[j, row] = columns[j, offsets[i] + row]
             first = 0
             for j in range(size):
-                roots[i, first] = sqrt(roots[i, first])
-                for k in range(1, size - j):
-                    roots[i, first + k] *= roots[i, first]
+                square = dot(&left[j, 0], &left[j, 0], n)
+                length = roots[i, first] = sqrt(square)
+                for k in range(j + 1, size if square else 0):
+                    product = dot(&left[j, 0], &left[k, 0], n)
+                    roots[i, first + k - j] = product / length
+                    share = product / square
+                    for row in range(n):
+                        left[k, row] -= share * left[j, row]
                 first += size - j
     return roots_array
 
@@ -163,9 +217,9 @@ def cut_ranges(
                     own += 1
                 stop = upper[i]
                 if common < cuts.shape[0]:
-                    stop = fmin(stop, cuts[common])
+                    stop = min(stop, cuts[common])
                 if own < own_offsets[i + 1]:
-                    stop = fmin(stop, own_cuts[own])
+                    stop = min(stop, own_cuts[own])
                 bounds[0, panel], bounds[1, panel] = start, stop
                 panel += 1
                 start = stop
@@ -206,15 +260,17 @@ def fill_panels(
     offsets_array = np.zeros(count + 1, dtype=np.int64)
     cdef int64_t[::1] offsets = offsets_array
     cdef double[::1] firsts = np.empty(count)
-    cdef double share, u, slope, width
+    cdef double share, wanted, u, slope, width
     with nogil:
         for p in range(count):
             share = (stops[p] - starts[p]) / span
             firsts[p] = starts[p] / stops[p]
             if power > 1:
                 firsts[p] = pow(firsts[p], 1.0 / power) if firsts[p] > 0 else 0
-                share = fmax(share, 1 - firsts[p])
-            n = <Py_ssize_t>fmin(fmax(ceil(most * sqrt(share)), fewest), most)
+                share = max(share, 1 - firsts[p])
+            wanted = most * sqrt(share)
+            n = most if wanted >= most else <Py_ssize_t>wanted if wanted > fewest else fewest
+            n += n < most and n < wanted
             offsets[p + 1] = offsets[p] + n
     times_array, weights_array = np.empty(offsets[count]), np.empty(offsets[count])
     cdef double[::1] times = times_array, weights = weights_array

@@ -38,14 +38,13 @@ def _stop_at(last: Floats, limit: Floats, ceiling: Floats, share: float = 0.0) -
     a `share` of the subjects must be expected to pass.
     """
     limit = 1.02 * limit  # A month may have been 30 days, and a time rounded.
+    passing = np.sum(last > limit)
+    if passing > 0.05 * len(last) or not np.any((last > 0.8 * limit) & (last <= limit)):
+        return False
     ordered = np.sort(last)
     within, possible = (np.searchsorted(ordered, bound, "right") for bound in (limit, ceiling))
     expected = np.sum(np.maximum(possible - within, 0) / np.maximum(possible, 1))
-    return bool(
-        expected >= max(6, share * len(last))
-        and np.sum(last > limit) <= 0.05 * expected
-        and np.any((last > 0.8 * limit) & (last <= limit))
-    )
+    return bool(expected >= max(6, share * len(last)) and passing <= 0.05 * expected)
 
 
 def _in_two_units(spec: Specification, of_visits: str, of_exits: str, remedy: str) -> str:

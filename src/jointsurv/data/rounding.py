@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jointsurv.arrays import Floats, Mask
+from jointsurv.data import _marshal
 
 _SINGLE = 2 * float(np.finfo(np.float32).eps)
 _DOUBLE = 1e-12
@@ -25,7 +26,7 @@ def _in_single(values: Any) -> Any:
 
 def as_typed(values: Floats) -> Floats:
     """Single-precision numbers as the short decimals that they stand for: 0.1, not 0.100000001."""
-    single = np.flatnonzero((values == _in_single(values)) & (values != np.rint(values)))
+    single = np.flatnonzero(_marshal.single_fractions(values))
     if not len(single):
         return values
     stored = values[single]
@@ -38,9 +39,7 @@ def as_typed(values: Floats) -> Floats:
 
 def as_intended(times: Floats) -> Floats:
     """Computed times as the round ones that knots and thresholds name: 0.3, not 0.1 * 3."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        decimal = np.rint(times * 1e4) / 1e4
-        return snapped(times, decimal, _DOUBLE * np.minimum(abs(times), 1e6) + _RESIDUE)
+    return _marshal.near_decimals(times, 1e4, _DOUBLE, 1e6, _RESIDUE)
 
 
 def slack(time: Any, origin: Any = 0.0) -> Any:
@@ -50,12 +49,10 @@ def slack(time: Any, origin: Any = 0.0) -> Any:
 
 def snapped(values: Floats, to: Any, within: Any) -> Floats:
     """The values, with those that are within a distance of `to` made equal to it."""
-    with np.errstate(invalid="ignore"):
-        result = np.asarray(values - to, dtype=float)  # One buffer, as there may be millions.
-        is_close = np.abs(result, out=result) <= within
-    np.copyto(result, values)
-    np.copyto(result, to, where=is_close)
-    return result
+    result, to, within = (np.asarray(a, float) for a in np.broadcast_arrays(values, to, within))
+    flat = result.flatten()
+    _marshal.snap(flat, to.ravel(), within.ravel(), np.arange(len(flat)))
+    return flat.reshape(result.shape)
 
 
 def at_limit(values: Floats, limit: Floats) -> Floats:

@@ -88,20 +88,17 @@ class Visits:
         self.trials[name] = np.where(trials > 0, trials, np.nan)
         return np.where(trials > 0, y, np.nan)
 
-    def _aligned(self, time: Floats, periods: Rows, exit: Floats) -> Floats:
+    def _align(self, time: Floats, periods: Rows, exit: Floats) -> None:
         """Times within rounding of the origin, a period's start or the exit become it."""
-        subject = np.maximum(self.subject, 0)
-        slack = self.subjects.slack[subject]
-        if len(periods.time) == len(exit):
-            start = periods.time[subject]
-        else:
-            start = periods.time[
-                _marshal.locate(periods.offsets, periods.time, subject, time + slack)
-            ]
-        origin = 0.0 if isinstance(self.spec.origin, str) else self.spec.origin
-        for mark in (origin, start, exit[subject]):
-            time = rounding.snapped(time, mark, slack)
-        return time
+        subject = self.subject if self.subject.min(initial=0) == 0 else np.maximum(self.subject, 0)
+        slack = self.subjects.slack
+        period = subject
+        if len(periods.time) > len(exit):
+            period = _marshal.locate(periods.offsets, periods.time, subject, time + slack[subject])
+        origin = 0.0 if isinstance(self.spec.origin, str) else float(self.spec.origin)
+        _marshal.snap(time, np.full(len(exit), origin), slack, subject)
+        _marshal.snap(time, periods.time, slack[periods.subject], period)
+        _marshal.snap(time, exit, slack, subject)
 
     def _times(self, has_value: Mask, periods: Rows, exit: Floats) -> Floats:
         spec = self.spec
@@ -109,7 +106,7 @@ class Visits:
             return np.full(len(has_value), np.nan)
         time = self.subjects.times(self.columns, spec.time, self.subject)
         self._exclude(np.isnan(time) & has_value, f"'{spec.time}' is missing", "missing_times")
-        time = self._aligned(time, periods, exit)
+        self._align(time, periods, exit)
         late = (time > exit[self.subject]) & has_value
         if np.any(late & self.keep):
             used = self.keep & has_value
@@ -166,6 +163,15 @@ class Visits:
         self.covariates[name] = values[np.minimum(offsets[:-1], len(values) - 1)]
         return True
 
+    def _kept_in_order(self, time: Floats) -> tuple[Ints, Ints]:
+        """The offsets and rows of the visits that are kept, by subject and then by time."""
+        kept = None if self.keep.all() else np.flatnonzero(self.keep)
+        subject, time = (each if kept is None else each[kept] for each in (self.subject, time))
+        most = np.bincount(subject, minlength=1).max()
+        limits.require(most, limits.ROWS_A_SUBJECT, "visits for one subject", DataError)
+        offsets, order = _marshal.group_rows(subject, time, len(self.subjects))
+        return offsets, order if kept is None else kept[order]
+
     def read(self, names: list[str], periods: Rows, exit: Floats, shift: Floats) -> Rows:
         """The visits that are kept, with those of the named covariates that change.
 
@@ -190,12 +196,10 @@ class Visits:
         # A row with no marker value still says what its covariates were.
         for values in covariates.values():
             self.keep &= ~pd.isna(values)
-        rows = np.flatnonzero(self.keep)
-        most = np.bincount(subject[rows], minlength=1).max()
-        limits.require(most, limits.ROWS_A_SUBJECT, "visits for one subject", DataError)
-        offsets, order = _marshal.group_rows(subject[rows], time[rows], len(self.subjects))
-        rows = rows[order]
-        time = time[rows] - shift[subject[rows]]
+        offsets, rows = self._kept_in_order(time)
+        time = time[rows]
+        if shift.any():
+            time -= shift[subject[rows]]
         changing = {
             name: values
             for name, values in take(covariates, rows).items()

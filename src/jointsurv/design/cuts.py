@@ -40,11 +40,11 @@ class Cuts:
         self, count: int, subject: Ints, lower: Floats, upper: Floats
     ) -> tuple[Ints, Floats, Floats]:
         """Each range (lower, upper] of a subject among `count`, cut up: offsets, starts, stops."""
-        order = np.lexsort((self.own, self.subject))
-        offsets, rows = _marshal.take_groups(offsets_of(self.subject, count), subject)
-        return _marshal.cut_ranges(
-            lower, upper, np.sort(self.common), offsets, self.own[order][rows]
-        )
+        offsets, own = np.zeros(len(subject) + 1, dtype=np.int64), self.own
+        if len(own):
+            offsets, rows = _marshal.take_groups(offsets_of(self.subject, count), subject)
+            own = own[np.lexsort((own, self.subject))][rows]
+        return _marshal.cut_ranges(lower, upper, np.sort(self.common), offsets, own)
 
 
 def _steps(cohort: Cohort, name: str) -> Cuts:

@@ -61,10 +61,12 @@ class Points:
         return cls(cohort, spells.subject, spells.stop - cohort.origin, spells.stop, clock=clock)
 
     @classmethod
-    def within(cls, cohort: Cohort, spells: Spells, spell: Ints, clock: Floats) -> Self:
-        """In some of the spells, at times on the baselines' clock."""
-        elapsed = clock if spells.zero is None else clock + (spells.zero - cohort.origin)[spell]
-        return cls(cohort, spells.subject[spell], elapsed, clock=clock)
+    def within(cls, cohort: Cohort, spells: Spells, counts: Ints | int, clock: Floats) -> Self:
+        """So many in each spell, at times on the baselines' clock."""
+        elapsed = clock
+        if spells.zero is not None:
+            elapsed = clock + np.repeat(spells.zero - cohort.origin, counts)
+        return cls(cohort, np.repeat(spells.subject, counts), elapsed, clock=clock)
 
     @classmethod
     def of_visits(cls, cohort: Cohort, marker: str) -> Self:
@@ -122,5 +124,5 @@ class Points:
         """Products, columns by points."""
         matrix = np.empty((len(columns), len(self)))
         for row, pieces in zip(matrix, columns, strict=True):
-            row[:] = self.product(pieces)
+            row[:] = self.product(pieces) if pieces else 1
         return matrix

@@ -88,5 +88,5 @@ class TimeRule:
         """Nodes on the spells, with all of a subject's as one range."""
         spell, starts, stops = smooth_panels(cohort, spells, of_formulas, of_baselines)
         rows, clock, weights = self.filled(starts, stops)
-        points = Points.within(cohort, spells, np.repeat(spell, np.diff(rows)), clock)
+        points = Points.within(cohort, spells.where(spell), np.diff(rows), clock)
         return Nodes(rows[offsets_of(spells.subject[spell], len(cohort))], points, weights)

@@ -155,7 +155,7 @@ def _survived(cohort: Cohort, hazard: Predictor, spells: Spells) -> list[_Rows]:
     cuts = formula_cuts([hazard], cohort, cohort.end - cohort.origin), baseline_cuts([hazard])
     spell, starts, stops = smooth_panels(cohort, spells, *cuts)
     clock, weights = _tanh_sinh(starts, stops)
-    points = Points.within(cohort, spells, np.repeat(spell, clock.shape[1]), clock.ravel())
+    points = Points.within(cohort, spells.where(spell), clock.shape[1], clock.ravel())
     return _by_subject(_log_survival, hazard, points, [weights.ravel()])
 
 
