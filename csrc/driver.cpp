@@ -81,7 +81,7 @@ class Blocks {
     // Writing out a block's Hessian costs about as much as a subject for each parameter.
     const Index wanted =
         std::max({std::min(task.subjects.count / kFewBlocks, kLargeBlock),
-                  task.subjects.count / most, task.outputs.hessian ? n_gradient_ : 0});
+                  task.subjects.count / most, task.outputs.hessian ? 3 * n_gradient_ : 0});
     size_ = kSmallestBlock * (wanted / kSmallestBlock + 1);
     count_ = (task.subjects.count + size_ - 1) / size_;
     sums_.resize(count_ * n_sums_);
@@ -118,7 +118,12 @@ class Blocks {
       for (Index k = 0; k < n_sums_; ++k) sum[k] += sums_[block * n_sums_ + k];
     }
     std::copy(sum.begin(), sum.begin() + n_gradient_, gradient);
-    std::copy(sum.begin() + n_gradient_, sum.end(), hessian);
+    const double* lower = sum.data() + n_gradient_;
+    for (Index a = 0; a < n_gradient_ && task_.outputs.hessian; ++a) {
+      for (Index b = 0; b <= a; ++b) {
+        hessian[a * n_gradient_ + b] = hessian[b * n_gradient_ + a] = lower[a * n_gradient_ + b];
+      }
+    }
   }
 
  private:

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <tuple>
 #include <utility>
 
+#include "design.h"
 #include "score_features.h"
 
 namespace jointsurv::JOINTSURV_ISA {
@@ -15,29 +17,29 @@ class Hessian {
   Hessian(const Structure& structure, const Features& features)
       : structure_(structure),
         n_parameters_(structure.n_parameters),
-        n_features_(features.count),
         sum_(n_parameters_, n_parameters_) {
     list_products();
     on_rows_.zero(n_x_, structure.n_row_slots);
     on_coordinates_.zero(n_y_ + n_moving_, structure.rank + 1);
-    list_design(features);
+    design_.emplace(design_terms(features), n_parameters_, features.count);
+    place_products();
   }
 
   void add(const Batch& batch, const Gaussian& gaussian, const Mode& mode, const Moments& moments,
            const Features& features) {
     express(batch, gaussian, mode);
-    add_over_rule(batch, features);
+    design_->add(sum_, batch.weight, features.covariance);
     add_gaussian_curvature(batch, moments);
     if (gaussian.has_untouched()) add_untouched(batch, moments, features);
     add_mixed_derivatives(batch, moments);
   }
 
   void flush(double* hessian) {
-    add_waiting();
+    design_->settle(sum_);
     for (Index a = 0; a < n_parameters_; ++a) {
       for (Index b = 0; b <= a; ++b) {
-        hessian[a * n_parameters_ + b] = hessian[b * n_parameters_ + a] = sum_lanes(sum_[a][b]);
-        sum_[a][b] = 0.0;
+        const auto [column, row] = std::minmax(design_->places[a], design_->places[b]);
+        hessian[a * n_parameters_ + b] = sum_lanes(std::exchange(sum_[row][column], Vec(0.0)));
       }
     }
   }
@@ -53,11 +55,6 @@ class Hessian {
   // The Y's are numbered through (1, z), then through the effects that have a multiplier.
   struct Product {
     int parameter, x, y;
-  };
-  // One term of an element of the design.
-  struct Term {
-    Index element;
-    const Vec *x, *y;
   };
 
   bool is_random(int effect) const {
@@ -108,53 +105,44 @@ class Hessian {
         products_.push_back({structure_.n_multipliers + k, x, structure_.loadings[k].factor});
       }
     }
+    n_y_ = first_effect + static_cast<int>(effects_.size());
+  }
+
+  // The features on which each parameter's score can have a coefficient.
+  std::vector<Design::Term> design_terms(const Features& features) const {
+    const int size = structure_.rank + 1, first_effect = structure_.n_factors + 1;
+    std::vector<Design::Term> terms;
+    for (const Product& product : products_) {
+      const auto add = [&](int feature, const Vec* x, const Vec* y) {
+        // Feature 0 is a constant, which has no covariance.
+        if (feature > 0) terms.push_back({product.parameter, feature, x, y});
+      };
+      const Combination& combination = combinations_[product.x];
+      const bool varies = product.y < first_effect ? product.y > 0 : is_random(combination.effect);
+      std::set<int> slots;
+      for (const Entry* entry : combination.entries) {
+        if (entry->slot < structure_.n_row_slots) slots.insert(entry->slot);
+      }
+      for (int k = 0; k < (varies ? size : 1); ++k) {
+        const Vec* y = &on_coordinates_[product.y][k];
+        for (int j = 0; j < size && combination.gaussian; ++j) {
+          add(features.of_coordinates(j, k), &on_coordinates_[n_y_ + product.x][j], y);
+        }
+        for (int s : slots) add(features.of_slot(s, k), &on_rows_[product.x][s], y);
+      }
+    }
+    return terms;
+  }
+
+  // From here on, a product's parameter is its place in the sum.
+  void place_products() {
+    for (Product& product : products_) product.parameter = design_->places[product.parameter];
     std::stable_sort(products_.begin(), products_.end(),
                      [](const Product& a, const Product& b) { return a.parameter < b.parameter; });
     for (const Product& product : products_) {
       if (combinations_[product.x].gaussian) gaussian_products_.push_back(product);
       if (combinations_[product.x].moves) moving_products_.push_back(product);
     }
-    n_y_ = first_effect + static_cast<int>(effects_.size());
-  }
-
-  // Finds the features on which each parameter's score can have a coefficient.
-  void list_design(const Features& features) {
-    const int size = structure_.rank + 1, first_effect = structure_.n_factors + 1;
-    auto product = products_.begin();
-    first_element_.push_back(0);
-    for (int parameter = 0; parameter < n_parameters_; ++parameter) {
-      std::vector<Index> elements(n_features_, -1);
-      const auto add = [&](int feature, const Vec* x, const Vec* y) {
-        if (feature == 0) return;  // A constant has no covariance.
-        if (elements[feature] < 0) {
-          elements[feature] = static_cast<Index>(element_features_.size());
-          element_features_.push_back(feature);
-        }
-        terms_.push_back({elements[feature], x, y});
-      };
-      for (; product != products_.end() && product->parameter == parameter; ++product) {
-        const Combination& combination = combinations_[product->x];
-        const bool varies =
-            product->y < first_effect ? product->y > 0 : is_random(combination.effect);
-        std::set<int> slots;
-        for (const Entry* entry : combination.entries) {
-          if (entry->slot < structure_.n_row_slots) slots.insert(entry->slot);
-        }
-        for (int k = 0; k < (varies ? size : 1); ++k) {
-          const Vec* y = &on_coordinates_[product->y][k];
-          for (int j = 0; j < size && combination.gaussian; ++j) {
-            add(features.of_coordinates(j, k), &on_coordinates_[n_y_ + product->x][j], y);
-          }
-          for (int s : slots) add(features.of_slot(s, k), &on_rows_[product->x][s], y);
-        }
-      }
-      first_element_.push_back(static_cast<Index>(element_features_.size()));
-    }
-    // With many covariates, reading and writing the sum would cost more than the arithmetic.
-    const Index size_of_design = first_element_.back();
-    most_waiting_ = n_parameters_ > 64 && size_of_design < 8 * n_parameters_ ? 8 : 1;
-    design_.zero(most_waiting_, size_of_design);
-    spread_.zero(Index{most_waiting_} * n_features_, n_parameters_);
   }
 
   // Writes every Y and each X that moves, in that order, as coefficients on (1, z) and on (1, y).
@@ -198,52 +186,7 @@ class Hessian {
     }
   }
 
-  // sum += the parameter's row of a design, times a matrix whose rows are `stride` apart.
-  template <int kWidth>
-  void add_design_row(Vec (&sum)[kWidth], const Vec* design, int parameter, const Vec* matrix,
-                      Index stride) const {
-    for (Index k = first_element_[parameter]; k < first_element_[parameter + 1]; ++k) {
-      const Vec* row = matrix + element_features_[k] * stride;
-      for (int i = 0; i < kWidth; ++i) sum[i] = fma(design[k], row[i], sum[i]);
-    }
-  }
-
-  // Adds design covariance design'.
-  void add_over_rule(const Batch& batch, const Features& features) {
-    Vec* design = design_[n_waiting_];
-    std::fill_n(design, first_element_.back(), Vec(0.0));
-    for (const Term& term : terms_)
-      design[term.element] = fma(*term.x, *term.y, design[term.element]);
-    const Index p = n_parameters_, f = n_features_;
-    const Vec weight = batch.weight;
-    in_chunks<kChunk>(n_features_, [&](int first, auto width) {
-      const Vec* covariance = features.covariance[0] + first;
-      Vec* spread = spread_[n_waiting_ * f + first];
-      for (int a = 0; a < p; ++a) {
-        Vec sum[width];
-        for (int i = 0; i < width; ++i) sum[i] = 0.0;
-        add_design_row(sum, design, a, covariance, f);
-        for (int i = 0; i < width; ++i) spread[i * p + a] = weight * sum[i];
-      }
-    });
-    if (++n_waiting_ == most_waiting_) add_waiting();
-  }
-
-  void add_waiting() {
-    const Index p = n_parameters_, f = n_features_;
-    const int count = std::exchange(n_waiting_, 0);
-    in_chunks<kChunk>(count > 0 ? n_parameters_ : 0, [&](int first, auto width) {
-      for (int a = first; a < p; ++a) {
-        Vec sum[width], *target = sum_[a] + first;
-        for (int i = 0; i < width; ++i) sum[i] = target[i];
-        for (int k = 0; k < count; ++k)
-          add_design_row(sum, design_[k], a, spread_[k * f] + first, p);
-        for (int i = 0; i < width; ++i) target[i] = sum[i];
-      }
-    });
-  }
-
-  // Adds term(a, b) over all pairs of products, which are sorted by parameter.
+  // Adds term(a, b) over all pairs of products, which are sorted by their parameters' places.
   template <class Term>
   void add_pairs(const std::vector<Product>& products, Vec weight, Term&& term) {
     for (const Product& a : products) {
@@ -328,25 +271,20 @@ class Hessian {
       if (entry.multiplier == kOne || entry.effect == kOne) continue;
       const Vec scale = batch.weight * batch.constant(entry);
       batch.for_loadings(entry.effect, [&](int parameter, int factor, double) {
-        sum_[parameter][entry.multiplier] += scale * moments.slopes[entry.slot][factor];
+        const auto [b, a] = std::minmax(design_->places[parameter], design_->places[entry.multiplier]);
+        sum_[a][b] += scale * moments.slopes[entry.slot][factor];
       });
     }
   }
 
   const Structure& structure_;
-  const int n_parameters_, n_features_;
+  const int n_parameters_;
   std::vector<Combination> combinations_;
   std::vector<Product> products_, gaussian_products_, moving_products_;
   std::vector<int> effects_;
   int n_x_ = 0, n_moving_ = 0, n_y_ = 0;
-  Matrix sum_;  // Its lower triangle is the running sum.
-  // The design holds each parameter's score as coefficients on the features, in compressed rows.
-  Matrix design_;
-  std::vector<Index> first_element_;
-  std::vector<int> element_features_;
-  std::vector<Term> terms_;
-  Matrix spread_;                         // The features' covariance with the scores.
-  int n_waiting_ = 0, most_waiting_ = 1;  // Batches whose design and spread are not yet in the sum.
+  Matrix sum_;  // Its lower triangle is the running sum, in the design's order.
+  std::optional<Design> design_;
   Matrix on_rows_, on_residuals_, on_factors_, on_coordinates_;
   Matrix root_columns_, first_, second_, left_, right_, joint_, middle_;
 };

@@ -30,6 +30,7 @@ using std::abs, std::erfc, std::log, std::log1p, std::sqrt;
 inline Vec select(Mask mask, Vec a, Vec b) { return mask ? a : b; }
 inline bool any(Mask mask) { return mask; }
 inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
+inline double sum_lanes(Vec x) { return x; }
 inline std::pair<Vec, Vec> exps_in_range(Vec x) {
   const Vec up = std::exp(x);
   return {up, 1 / up};
@@ -42,6 +43,7 @@ using Mask = Vec::batch_bool_type;
 constexpr int kLanes = Vec::size;
 using xsimd::abs, xsimd::any, xsimd::erfc, xsimd::fma, xsimd::log, xsimd::log1p, xsimd::select,
     xsimd::sqrt;
+inline double sum_lanes(Vec x) { return xsimd::reduce_add(x); }
 
 // exp(x) and exp(-x), for |x| < 700. Without the special cases it is several times faster than
 // xsimd's on AVX2.
@@ -84,12 +86,6 @@ inline double lane(const Vec& vector, int index) {
 
 inline void set_lane(Vec& vector, int index, double value) {
   std::memcpy(reinterpret_cast<char*>(&vector) + index * sizeof value, &value, sizeof value);
-}
-
-inline double sum_lanes(const Vec& vector) {
-  double sum = 0;
-  for (int l = 0; l < kLanes; ++l) sum += lane(vector, l);
-  return sum;
 }
 
 }  // namespace jointsurv::JOINTSURV_ISA

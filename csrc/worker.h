@@ -17,7 +17,8 @@ class Worker {
   virtual bool is_wasteful() const = 0;
   // Gives each subject a number. Those whose numbers are close waste the least side by side.
   virtual void survey(const Index* subjects, int count, double* shapes) = 0;
-  // Writes out the running sums that the task asks for, and restarts them.
+  // Writes out the running sums that the task asks for, and restarts them. Of the Hessian, it
+  // writes the lower triangle.
   virtual void flush(double* gradient, double* hessian) = 0;
 };
 
