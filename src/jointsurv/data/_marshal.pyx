@@ -186,6 +186,44 @@ def cross_product_roots(const int64_t[::1] offsets, const double[:, ::1] columns
     return roots_array
 
 
+def combine_columns(
+    const double[:, ::1] rows,
+    const int64_t[::1] source,
+    const int64_t[::1] target,
+    const double[::1] factors,
+    Py_ssize_t width,
+):
+    """The rows times a sparse matrix, which has each factor in its source row and target column."""
+    if not source.shape[0] == target.shape[0] == factors.shape[0]:
+        raise ValueError("each factor needs a source and a target")
+    check_subjects(source, rows.shape[1])
+    check_subjects(target, width)
+    product_array = np.zeros((rows.shape[0], width))
+    cdef double[:, ::1] product = product_array
+    cdef Py_ssize_t i, k
+    with nogil:
+        for i in range(rows.shape[0]):
+            for k in range(factors.shape[0]):
+                product[i, target[k]] += factors[k] * rows[i, source[k]]
+    return product_array
+
+
+def add_shares(double[:, ::1] totals, const double[:] shares, double[:, ::1] rows):
+    """Add each row's share of it to its total. A row with no share, finite or not, becomes zero."""
+    if not totals.shape[0] == shares.shape[0] == rows.shape[0] or totals.shape[1] != rows.shape[1]:
+        raise ValueError("each row needs a share and a total")
+    cdef Py_ssize_t i, k
+    cdef double share
+    with nogil:
+        for i in range(rows.shape[0]):
+            share = shares[i]
+            if share > 0:
+                for k in range(rows.shape[1]):
+                    totals[i, k] += share * rows[i, k]
+            else:
+                rows[i, :] = 0
+
+
 def cut_ranges(
     const double[::1] lower,
     const double[::1] upper,

@@ -59,7 +59,7 @@ def _symptom(layout: Layout, surface: Surface, ascent: Ascent) -> str | None:
     point = ascent.point
     shown = layout.parameters.shown
     if ascent.ending is Ending.SETTLED:
-        if point.least_curvature > 100 * point.floor:
+        if point.curves_over(100 * point.floor):
             return None
         places = _leading(surface.changes(point.at, point.axes[1][:, 0]))
         return f"The likelihood is flat in {shown(places)}. {_advice(layout, places)}"

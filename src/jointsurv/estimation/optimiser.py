@@ -19,6 +19,7 @@ from jointsurv.arrays import Floats
 # Less curvature than this leaves a step of length 1000 unfelt.
 FLAT = 1e-6
 _APPROACH_RADIUS = 0.3
+_QUADRATIC_DISTANCE = 4  # In standard errors.
 # Noisy steps need not get shorter than this. Toward a maximum at infinity they stay near 1.
 _NOISY_REACH = 0.6
 
@@ -35,27 +36,44 @@ class Point:
     is_doubtful: bool = False  # Whether it is too coarse to give standard errors.
     is_noisy: bool = False  # Whether random error leaves its weakest curvatures uncertain.
 
+    @classmethod
+    def undefined(cls, at: Floats) -> "Point":
+        return cls(at, -np.inf, at, np.empty((0, 0)))
+
     @cached_property
     def axes(self) -> tuple[Floats, Floats]:
         """The curvatures of minus the value, from the least, and their directions as columns."""
         return np.linalg.eigh(-self.hessian)
 
-    @property
+    @cached_property
     def floor(self) -> float:
-        return max(FLAT, 1e-14 * self.axes[0].max(initial=0))
+        return max(FLAT, 1e-14 * float(np.linalg.norm(self.hessian)))
 
-    @property
-    def least_curvature(self) -> float:
-        return float(self.axes[0].min(initial=np.inf))
+    def curves_over(self, least: float) -> bool:
+        """Whether every curvature is greater. It is much quicker than finding them."""
+        try:
+            np.linalg.cholesky(-self.hessian - least * np.eye(len(self.hessian)))
+        except np.linalg.LinAlgError:
+            return False
+        return True
+
+    @cached_property
+    def is_concave(self) -> bool:
+        return self.curves_over(self.floor)
 
     @cached_property
     def covariance(self) -> Floats:
         """The inverse curvature, made positive and finite."""
+        if self.is_concave:
+            inverse = np.linalg.inv(-self.hessian)
+            return np.asarray((inverse + inverse.T) / 2)
         curvatures, directions = self.axes
         return np.asarray(directions / np.maximum(np.abs(curvatures), self.floor) @ directions.T)
 
     @cached_property
     def newton(self) -> Floats:
+        if self.is_concave:
+            return np.linalg.solve(-self.hessian, self.gradient).astype(float)
         return self.covariance @ self.gradient
 
     @property
@@ -90,6 +108,7 @@ class Ending(Enum):
     SETTLED = "settled"
     DIVERGING = "diverging"  # Steps stay long while they gain nothing.
     EXTREME = "extreme"
+    OUTDONE = "outdone"  # It leads to the rival, or to a lower maximum.
     STUCK = "stuck"
     INTERRUPTED = "interrupted"
     UNRESOLVED = "unresolved"  # It is as near as this quadrature can tell.
@@ -103,6 +122,7 @@ class Stop:
     distance: float
     reach: float
     resolution: float = 0  # In standard errors: how far a coarse quadrature may mislead.
+    rival: float = -np.inf  # The value of a known maximum, which only a higher one would replace.
 
 
 @dataclass(frozen=True)
@@ -114,6 +134,8 @@ class Ascent:
 
 def _bounded_step(point: Point, radius: float) -> Floats:
     """The step within the radius that is best under the quadratic model."""
+    if point.is_concave and np.linalg.norm(point.newton) <= radius:
+        return point.newton
     curvatures, directions = point.axes
     pull = point.gradient @ directions
     # Subtracting first keeps the floor from being lost in rounding.
@@ -155,6 +177,13 @@ def _gain(function: Function, point: Point, trial: Point) -> float:
     return by_gradient if abs(by_value - by_gradient) < function.noise else by_value
 
 
+def _is_outdone(point: Point, rival: float) -> bool:
+    """Whether the quadratic can be trusted, and promises no real gain over the rival."""
+    if not (point.is_concave and point.distance < _QUADRATIC_DISTANCE):
+        return False
+    return point.value + 0.6 * point.distance**2 < rival + 1
+
+
 def has_run_off(function: Function, at: Floats, steps: int) -> bool:
     """An extreme start is given a few steps in which to come back."""
     return steps > 2 and function.extreme(at) is not None
@@ -176,16 +205,17 @@ def maximise(
     idle = blurred = steps = 0
     while True:
         distance, reach = point.distance, function.reach(point.at, point.newton)
-        is_near = point.least_curvature > -point.floor and distance <= stop.distance
+        is_near = distance <= stop.distance and point.curves_over(-point.floor)
         idle = idle + 1 if distance < 1e-3 and reach > 0.05 else 0
         blurred = blurred + 1 if distance < stop.resolution else 0
-        is_slow = radius < 1 or point.least_curvature < 0
+        is_slow = radius < 1 or not (point.is_concave or point.curves_over(0))
         for ending, ends in (
             (Ending.UNRESOLVED, is_near and point.is_doubtful),
             (
                 Ending.SETTLED,
                 is_near and reach <= (_NOISY_REACH if point.is_noisy else 0) + stop.reach,
             ),
+            (Ending.OUTDONE, _is_outdone(point, stop.rival)),
             (Ending.UNRESOLVED, blurred >= 4),
             (Ending.DIVERGING, idle >= 4),
             (Ending.EXTREME, has_run_off(function, point.at, taken + steps)),
@@ -216,16 +246,18 @@ def approach(
     stop: Stop,
     most_steps: int,
     trusts: bool = True,
+    shrinkage: float = 0.5,
 ) -> tuple[Floats, int]:
     """Get near the maximum on gradients alone, from a rough Hessian that BFGS then improves.
 
     Returns where `maximise` should take over, and the steps taken. If it `trusts` the Hessian, the
-    last step is not evaluated.
+    last step is not evaluated. `shrinkage` is what the first is expected to leave of itself.
     """
     rough = Point(at, 0, at, hessian)
-    point = function.evaluate(at, -np.linalg.inv(rough.covariance).astype(float))
+    if not rough.is_concave:
+        hessian = -np.linalg.inv(rough.covariance).astype(float)
+    point = function.evaluate(at, hessian)
     radius = _APPROACH_RADIUS
-    shrinkage = 0.5  # What the next step is expected to leave of itself.
     for steps in range(most_steps + 1):
         if point.value == -np.inf or steps == most_steps or has_run_off(function, point.at, steps):
             break

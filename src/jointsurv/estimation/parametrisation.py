@@ -87,6 +87,11 @@ class Parametrisation:
             if moves[where].all() and isinstance(block, Normal) and any(block.rows < block.columns)
         ]
 
+    @property
+    def is_constrained(self) -> bool:
+        """If not, the coordinates are the parameters."""
+        return bool(self._constrained)
+
     def frees(self, where: slice) -> bool:
         """Whether all of those parameters are coordinates as they stand."""
         return not any(part.where == where for part in self._constrained)
@@ -112,11 +117,10 @@ class Parametrisation:
             matrix[part.where, part.coordinates] = jacobian(part.kernel, x[part.coordinates])
         return matrix
 
-    def hessian(self, x: Floats, gradient: Floats, hessian: Floats) -> Floats:
-        """The Hessian by the coordinates, from the derivatives by the parameters."""
-        if not self._constrained:
+    def hessian(self, x: Floats, chain: Floats, gradient: Floats, hessian: Floats) -> Floats:
+        """By the coordinates, from the `jacobian` there and the derivatives by the parameters."""
+        if not self.is_constrained:
             return hessian
-        chain = self.jacobian(x)
         hessian = chain.T @ hessian @ chain
         for part in self._constrained:
             bend = weighted_hessian(part.kernel, x[part.coordinates], gradient[part.where])

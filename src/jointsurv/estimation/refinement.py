@@ -31,6 +31,13 @@ class Solution:
     sums: Sums | None = None
     spread: Spread | None = None
 
+    @classmethod
+    def unresolved(cls, surface: Surface, at: Floats) -> "Solution":
+        """As near as the surface's quadrature can tell."""
+        unknown = np.zeros((len(at), len(at)))
+        failure = "The quadrature is too coarse."
+        return cls(surface, surface.quadrature, at, unknown, np.nan, failure, is_stuck=True)
+
     @property
     def parameters(self) -> Floats:
         return self.surface.parameters(self.at)
@@ -76,7 +83,7 @@ def checked(
         coarser = replace(solution.quadrature, split=split)
         before = sample.objective.sums(parameters, coarser, ["gradient"])
         before = surface.penalty.taken_from(before, parameters)
-        parts = [Sums.total([sums, before.scaled(-1)]), sums.scaled(_NEWTON_LEAVES)]
+        parts = [sums - before, sums.scaled(_NEWTON_LEAVES)]
     if sums.value == -np.inf:
         return replace(solution, shift=np.inf)
     chain = surface.jacobian(solution.at)

@@ -74,6 +74,11 @@ class RoughFit:
         """Which free parameters are not associations."""
         return ~np.isin(self.parametrisation.places, self.sample.objective.layout.associations)
 
+    @property
+    def _roughly(self) -> float:
+        """In standard errors: near enough for associations to be freed."""
+        return float(np.sqrt(self.sample.size) / 5)
+
     def _quadrature(self, parameters: Floats) -> Quadrature:
         return self.sample.objective.probe.choose(parameters, START_TOLERANCE, self.max_nodes)
 
@@ -99,13 +104,15 @@ class RoughFit:
         moving: Mask | None,
         distance: float,
         fixed: Quadrature | None = None,
+        rival: float = -np.inf,
     ) -> tuple[float, Floats]:
+        """The value and the parameters reached. It gives up once it cannot pass a `rival` value."""
         surface = self._surface(parameters, moving, fixed)
         first = surface.evaluate(surface.zero)
         if first.value == -np.inf:
             return first.value, parameters
         distance = max(distance, SCORING_DISTANCE) if self.scores else distance
-        outcome = maximise(surface, first, Stop(distance, np.inf), _MOST_STEPS)
+        outcome = maximise(surface, first, Stop(distance, np.inf, rival=rival), _MOST_STEPS)
         if outcome.ending is Ending.EXTREME:  # Only the whole cohort may decide that.
             return first.value, parameters
         at, last = outcome.point.at, outcome.point.at + outcome.point.newton
@@ -115,18 +122,42 @@ class RoughFit:
             last if trusted else at
         )
 
+    def _are_apart(self, parameters: Floats) -> bool:
+        """Whether no hazard depends on a random effect there."""
+        layout = self.sample.objective.layout
+        has_frailty = any(process.columns.random for process in layout.encoding.processes)
+        return not (has_frailty or parameters[layout.associations].any())
+
+    def _through_markers(self, candidates: Sequence[Floats]) -> list[tuple[float, Floats]]:
+        """Each is fitted to the markers alone, and then starts from the hazards of the best."""
+        objective = self.sample.objective
+        of_hazards = np.zeros(len(objective.layout.parameters), dtype=bool)
+        for process in objective.layout.processes:
+            of_hazards[process.coefficients] = True
+        moving = ~of_hazards[self.parametrisation.places]
+        alone = replace(self, sample=replace(self.sample, objective=objective.of_markers()))
+        unused = self._quadrature(candidates[0])
+        fitted = [alone.climb(each, moving, self._roughly, unused) for each in candidates]
+        best, *others = (parameters for _, parameters in sorted(fitted, key=lambda pair: -pair[0]))
+        best = self.climb(best, self._separately & ~moving, self._roughly)[1]
+        value, best = self.climb(best, None, 1)
+        shared = self._quadrature(best)
+        starts = (np.where(of_hazards, best, each) for each in others)
+        return [(value, best), *(self.climb(each, None, 1, shared, value) for each in starts)]
+
     def explore(self, candidates: Sequence[Floats]) -> Floats:
         """The best parameters reached from any candidate.
 
         Associations stay put until the markers have been fitted, as they mean nothing before that.
         """
         separately = self._separately
-        if separately.any() and not separately.all():
-            roughly = np.sqrt(self.sample.size) / 5
-            # With no association, where the mass points lie has no bearing on the time rule.
-            shared = self._quadrature(candidates[0]) if len(candidates) > 1 else None
-            candidates = [self.climb(each, separately, roughly, shared)[1] for each in candidates]
-        reached = [self.climb(parameters, None, 1) for parameters in candidates]
+        is_linked = separately.any() and not separately.all()
+        if is_linked and len(candidates) > 1 and self._are_apart(candidates[0]):
+            reached = self._through_markers(candidates)
+        else:
+            if is_linked:
+                candidates = [self.climb(c, separately, self._roughly)[1] for c in candidates]
+            reached = [self.climb(parameters, None, 1) for parameters in candidates]
         return max(reached, key=lambda pair: pair[0])[1]
 
     def unlinked(self, parameters: Floats) -> Floats:

@@ -37,6 +37,7 @@ _MOST_PIVOTINGS = 8
 _MOST_SMOOTHINGS = 12
 _LARGE_COHORT = 5000
 _POLISHED = Stop(distance=0.1, reach=np.inf)  # Where steps under spheres end.
+_CARRIED = Stop(distance=5, reach=0.06)  # From here a control can carry a Hessian to the maximum.
 _CONTROL_SHARE = 1 / 8  # A larger subsample would cost more than it saves.
 _UNSETTLED = 'The smoothness of a baseline did not settle. Use baseline="spline".'
 
@@ -68,6 +69,7 @@ class Solver:
     ran_away: bool = False
     smooths: bool = True  # Whether any penalties' strengths are still to be chosen.
     _pivotings: int = 0
+    _has_approached: bool = False
     _usual: Layout = field(init=False)
 
     def __post_init__(self) -> None:
@@ -144,6 +146,11 @@ class Solver:
     @property
     def _is_high_rank(self) -> bool:
         return self.whole.objective.probe.rank >= HIGH_RANK
+
+    @property
+    def _is_near(self) -> bool:
+        """Whether any step has been taken on the whole cohort."""
+        return self._has_approached or self.steps > 0
 
     def _stage(self, tolerance: float) -> _Stage:
         probe = self.whole.objective.probe
@@ -242,20 +249,35 @@ class Solver:
             report=report,
         )
 
+    def _approach(self, surface: Surface, hessian: Floats, stage: _Stage) -> Floats:
+        """From the subsample's estimate and Hessian, to where the cohort's Hessian is to be taken."""
+        size = len(hessian)
+        stop = stage.stop
+        if stage.control:
+            stop = _CARRIED
+        elif self.whole.objective.probe.rank > 2:
+            # Where Hessians are dear, one more gradient is worth the chance of saving one.
+            stop = replace(stop, distance=0.3)
+        shrinkage = min(np.sqrt(size / self.rough_fit.sample.subjects), 0.5)
+        most_steps = min(self.max_steps, 10 + size // 15)
+        self._has_approached = True
+        at, self.steps = approach(
+            surface, surface.zero, hessian, stop, most_steps, shrinkage=shrinkage
+        )
+        return at
+
     def _climb(self, parameters: Floats, stage: _Stage) -> Solution:
         surface = self._surface(parameters, stage)
         at, first = surface.zero, None
         if (
             self.rough_fit.sample is not self.whole
-            and not (self.steps or self._is_high_rank)
+            and not (self._is_near or self._is_high_rank)
             and (curvature := self.rough_fit.curvature(parameters)) is not None
         ):
             hessian = curvature * self.whole.size
-            # Where Hessians are dear, one more gradient is worth the chance of saving one.
-            is_dear = self.whole.objective.probe.rank > 2
-            stop = replace(stage.stop, distance=0.3) if is_dear else stage.stop
-            most_steps = min(self.max_steps, 10 + len(at) // 15)
-            at, self.steps = approach(surface, at, hessian, stop, most_steps)
+            at = self._approach(surface, hessian, stage)
+            if surface.is_too_coarse(at, hessian):
+                return Solution.unresolved(surface, at)
             if has_run_off(surface, at, self.steps):  # There a Hessian needs vast grids.
                 first = surface.evaluate(at, hessian)
         if first is None or first.value == -np.inf or first.distance <= stage.stop.distance:
@@ -273,7 +295,7 @@ class Solver:
             left,
             self.steps,
             # After earlier steps it is within a few standard errors.
-            radius=min(1, 5 / np.sqrt(self.whole.size)) if self.steps else 1,
+            radius=min(1, 10 / np.sqrt(self.whole.size)) if self._is_near else 1,
             interrupts=lambda at: self._better_order(surface.parameters(at)) is not None,
         )
         self.steps += ascent.steps

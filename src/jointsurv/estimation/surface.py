@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from jointsurv.arrays import Floats, Mask
-from jointsurv.estimation.control import Control
+from jointsurv.estimation.control import Control, Pass
 from jointsurv.estimation.extremes import extreme
 from jointsurv.estimation.optimiser import Point
 from jointsurv.estimation.parametrisation import Parametrisation
@@ -24,6 +26,12 @@ _STALE = 0.5
 # A corrected Hessian errs by under a tenth of its correction. This is the most that the correction
 # may change any standard error.
 _MOST_DISTORTION = 0.05
+# A control's departure from a Taylor series is noisier. This is the same limit for it, and the next
+# is the most that it may move the estimate, in standard errors.
+_MOST_CARRIED_DISTORTION = 0.025
+_MOST_CARRIED_DISTANCE = 0.15
+_LEAST_SEEN = 0.5  # Of the cohort's information, in any direction, by the scaled subsample.
+_LONGEST_CARRY = 0.06  # Longer steps are not worth trying.
 # The error of a curvature under spheres, over the root of the value's variance times the number of
 # parameters. It was 2 to 5 on seven discrete markers.
 _BLUR = 3
@@ -45,6 +53,28 @@ class WeightedCohort:
         if self.strengths is None:
             return Penalty.first(self.objective.layout, self.size, self.unit)
         return Penalty(self.objective.layout, self.strengths, self.unit)
+
+
+class _Place:
+    """Each step asks the same of one place several times."""
+
+    def __init__(self, parametrisation: Parametrisation, at: Floats, coordinates: Floats) -> None:
+        self._parametrisation = parametrisation
+        self.key = at.tobytes()
+        self.coordinates = coordinates
+        self.parameters = parametrisation.parameters(coordinates)
+        self.chain: Floats | None = None  # By the surface's coordinates.
+
+    @cached_property
+    def jacobian(self) -> Floats:
+        return self._parametrisation.jacobian(self.coordinates)
+
+
+class _Anchor(NamedTuple):
+    """The latest pass over the cohort that gave a Hessian."""
+
+    point: Point
+    whole: Pass
 
 
 class Surface:
@@ -98,7 +128,8 @@ class Surface:
         self._in_covariance = np.isin(
             parametrisation.places[moving], range(random.start, random.stop)
         )
-        self._kept_jacobian: tuple[Floats, Floats] | None = None
+        self._kept: _Place | None = None
+        self._anchor: _Anchor | None = None
         self.zero = self._chosen_at = np.zeros(len(scale))
         self.quadrature = self._chosen(self.parameters(self.zero))
         self.noise = self.quadrature.noise(sample.objective.probe.rank, sample.size)
@@ -108,19 +139,22 @@ class Surface:
             self.control.aim(parameters)
         return self._choose(parameters)
 
-    def _coordinates(self, at: Floats) -> Floats:
-        return self._origin + self._axes @ at
+    def _place(self, at: Floats) -> _Place:
+        if self._kept is None or self._kept.key != at.tobytes():
+            self._kept = _Place(self._parametrisation, at, self._origin + self._axes @ at)
+        return self._kept
 
     def parameters(self, at: Floats) -> Floats:
-        return self._parametrisation.parameters(self._coordinates(at))
+        return self._place(at).parameters.copy()
 
     def jacobian(self, at: Floats) -> Floats:
         """The parameters' derivatives by these coordinates."""
-        kept = self._kept_jacobian  # Each step asks for the same one several times.
-        if kept is None or not np.array_equal(kept[0], at):
-            chain = self._parametrisation.jacobian(self._coordinates(at)) @ self._axes
-            kept = self._kept_jacobian = at.copy(), chain
-        return kept[1]
+        if not self._parametrisation.is_constrained:
+            return self._axes
+        place = self._place(at)
+        if place.chain is None:
+            place.chain = place.jacobian @ self._axes
+        return place.chain
 
     def allows(self, at: Floats) -> bool:
         natural = self.layout.parameters.to_natural(self.parameters(at))
@@ -161,36 +195,92 @@ class Surface:
         return sums.gradient - padded(sums.before_gradient), jacobian
 
     def evaluate(self, at: Floats, hessian: Floats | None = None) -> Point:
-        undefined, unit = Point(at, -np.inf, at, np.empty((0, 0))), self.sample.unit
         if not self.allows(at):
-            return undefined
+            return Point.undefined(at)
+        if hessian is None and (carried := self._carried(at)):
+            return carried
+        parameters = self.parameters(at)
         wanted: list[Derivative] = ["hessian" if hessian is None else "gradient"]
-        sums, correction = self.sums(self.parameters(at), wanted, self.guarded)
+        sums, correction = self.sums(parameters, wanted, self.guarded)
+        point = self._point(at, sums, hessian)
+        if correction is None or hessian is not None or point.value == -np.inf or sums.variance > 0:
+            return point
+        distortion = self._distortion(at, point.hessian, correction)
+        point = replace(point, is_doubtful=distortion > _MOST_DISTORTION)
+        self._anchor = _Anchor(point, Pass(parameters, self._in_use, sums))
+        return point
+
+    @property
+    def _in_use(self) -> Quadrature:
+        return replace(self.quadrature, split=self.guarded)
+
+    def _point(self, at: Floats, sums: Sums, hessian: Floats | None) -> Point:
+        unit = self.sample.unit
+        place = self._place(at)
         if self._barrier:
-            sums = self._with_barrier(sums, self.parameters(at))
+            sums = self._with_barrier(sums, place.parameters)
         if sums.value == -np.inf:
-            return undefined
-        sums = self.penalty.taken_from(sums, self.parameters(at))
+            return Point.undefined(at)
+        sums = self.penalty.taken_from(sums, place.parameters)
         value = sums.value / unit - self._ridge * float(at @ at) / 2
         equations, jacobian = self.equations(sums)
-        chain = self.jacobian(at)
-        gradient = equations @ chain / unit - self._ridge * at
+        gradient = equations @ self.jacobian(at) / unit - self._ridge * at
         if hessian is not None:
             return Point(at, value, gradient, hessian, is_rough=True)
         with np.errstate(all="ignore"):
-            hessian = self._parametrisation.hessian(self._coordinates(at), equations, jacobian)
+            hessian = self._parametrisation.hessian(
+                place.coordinates, place.jacobian, equations, jacobian
+            )
             hessian = self._axes.T @ hessian @ self._axes / unit - self._ridge * np.eye(len(at))
         if not np.isfinite(hessian).all():
-            return undefined
+            return Point.undefined(at)
         if sums.variance > 0:
             blur = _BLUR * np.sqrt(sums.variance * len(at)) / unit
             return self._unblurred(Point(at, value, gradient, hessian), blur)
-        if correction is None:
-            return Point(at, value, gradient, hessian)
-        change = chain.T @ self.equations(correction)[1] @ chain / unit
-        ratios = np.linalg.eigvals(np.linalg.pinv(hessian) @ change)
-        is_doubtful = np.abs(ratios).max(initial=0) / 2 > _MOST_DISTORTION
-        return Point(at, value, gradient, hessian, is_doubtful=bool(is_doubtful))
+        return Point(at, value, gradient, hessian)
+
+    def _shares(self, at: Floats, hessian: Floats, part: Sums) -> Floats:
+        """What another Hessian is as a multiple of this one, along their common axes."""
+        chain = self.jacobian(at)
+        other = chain.T @ self.equations(part)[1] @ chain / self.sample.unit
+        return np.asarray(np.linalg.eigvals(np.linalg.pinv(hessian) @ other))
+
+    def _distortion(self, at: Floats, hessian: Floats, part: Sums) -> float:
+        """The most that this part of a Hessian changes any standard error, as a share of it."""
+        return float(np.abs(self._shares(at, hessian, part)).max(initial=0) / 2)
+
+    def is_too_coarse(self, at: Floats, hessian: Floats) -> bool:
+        """Whether a Hessian there would be doubtful, judged from a rough one and the control."""
+        if not self.control:
+            return False
+        correction = self.control.correction(self.parameters(at), self._in_use, ["hessian"])
+        return (
+            correction.value > -np.inf
+            and self._distortion(at, hessian, correction) > _MOST_DISTORTION
+        )
+
+    def _carried(self, at: Floats) -> Point | None:
+        """The point without a pass over the cohort, if the control can carry one so far."""
+        if not (self.control and self._anchor) or self._anchor.whole.quadrature != self._in_use:
+            return None
+        anchor, whole = self._anchor
+        if np.linalg.norm(at - anchor.at) > _LONGEST_CARRY:
+            return None
+        parameters = self.parameters(at)
+        here, departure = self.control.departure(parameters, whole)
+        point = self._point(at, Sums.total([whole.series(parameters), departure]), None)
+        if point.value == -np.inf:
+            return None
+        pull = self.equations(departure)[0] @ self.jacobian(at) / self.sample.unit
+        distortion = self._distortion(at, point.hessian, departure)
+        # A subsample is blind to a rare group that it lacks, and then has none of its information.
+        seen = self._shares(at, point.hessian, self.penalty.taken_from(here, parameters)).real
+        is_safe = (
+            replace(point, gradient=pull).distance <= _MOST_CARRIED_DISTANCE
+            and distortion <= _MOST_CARRIED_DISTORTION
+            and seen.min(initial=1) >= _LEAST_SEEN
+        )
+        return replace(point, is_doubtful=anchor.is_doubtful) if is_safe else None
 
     def _unblurred(self, point: Point, blur: float) -> Point:
         """With each curvature in the covariance that is lost in the noise raised above it.

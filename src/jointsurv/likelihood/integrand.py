@@ -20,7 +20,7 @@ from jointsurv.likelihood.builder import Plan
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.hazard_rows import HazardRows, Stretch
 from jointsurv.likelihood.marker_rows import MarkerRows
-from jointsurv.likelihood.mixture import Member, Mixture, Paths
+from jointsurv.likelihood.mixture import Chain, Member, Mixture, Paths
 from jointsurv.likelihood.scales.member import ScaledMember
 
 
@@ -92,7 +92,7 @@ class Integrand:
             for process, place in zip(stretch.hazards.processes, plan.reading(stretch), strict=True)
         }
         members = [
-            [Member(problem, scale[places, None] * chain[places])]
+            [Member(problem, Chain(scale[places, None] * chain[places]))]
             for scale, places in zip(self._split.scales, plan.places, strict=True)
         ]
         if with_markers and self.markers.scales:
@@ -123,6 +123,10 @@ class Integrand:
             assert future is None  # A forecast supposes that no event has come, seen or unseen.
             return self.summed(Integrand(self.layout, paths.cohort).given_all(rule), paths)
         return self._mixture(self._followed(rule, self.layout.spec.entry.survives), True, future)
+
+    def given_markers(self) -> Mixture:
+        """As if nothing were known of events or survival."""
+        return self._mixture({}, True)
 
     def summed(self, of_paths: Mixture, paths: ExactPaths) -> Mixture:
         odds = self.layout.class_odds(self.cohort)

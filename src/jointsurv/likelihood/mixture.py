@@ -9,21 +9,52 @@ With the term as what is missing, Fisher's identity gives the scores as the post
 terms', and Louis' gives the Hessian as the mean of theirs plus the covariance of their scores.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain as flattened
-from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from jointsurv import kernel
 from jointsurv.arrays import Floats, Ints, group_sums, owners
+from jointsurv.data import _marshal
 from jointsurv.design.classes import ClassOdds
 from jointsurv.likelihood.backend import Derivative, Derivatives
 from jointsurv.likelihood.quadrature import Quadrature
 
-_MANY_PARAMETERS = 150  # Past this, a sparse chain pays.
+
+class Chain:
+    """A sparse matrix. The kernel's parameters are it times the model's, or the split vector."""
+
+    def __init__(self, matrix: Floats) -> None:
+        self._size = len(matrix)
+        self._model, self._kernel = map(np.ascontiguousarray, np.nonzero(matrix.T))
+        self._factors = matrix[self._kernel, self._model]
+
+    def _within(self, width: int) -> tuple[Ints, Ints, Floats]:
+        """Its elements in the first columns. Unless asked for, a split is left at zero."""
+        kept = slice(self._model.searchsorted(width))
+        return self._kernel[kept], self._model[kept], self._factors[kept]
+
+    def values(self, parameters: Floats) -> Floats:
+        of_kernel, of_model, factors = self._within(len(parameters))
+        return group_sums(of_kernel, factors * parameters[of_model], self._size)
+
+    def applied(self, found: kernel.Result, width: int) -> kernel.Result:
+        """With derivatives by so many of the model's parameters."""
+        elements = self._within(width)
+
+        def chained(rows: Floats) -> Floats:
+            return _marshal.combine_columns(np.ascontiguousarray(rows), *elements, width)
+
+        if found.gradient is None:
+            return found
+        return replace(
+            found,
+            gradient=chained(found.gradient[None])[0],
+            hessian=None if found.hessian is None else chained(chained(found.hessian).T),
+            scores=None if found.scores is None else chained(found.scores),
+        )
 
 
 @dataclass(frozen=True)
@@ -31,7 +62,7 @@ class Member:
     """One kernel integral for each path."""
 
     problem: kernel.Problem
-    chain: Floats  # The kernel's parameters are this matrix times the model's, or the split vector.
+    chain: Chain
 
     def integrals(
         self,
@@ -51,15 +82,8 @@ class Member:
         weights: Floats | None = None,
     ) -> kernel.Result:
         """With derivatives by the model's parameters."""
-        dense = self.chain[:, : len(parameters)]  # Unless asked for, a split is left at zero.
-        chain: Any = csr_array(dense) if len(dense) > _MANY_PARAMETERS else dense
-        found = self.integrals(chain @ parameters, quadrature, outputs, weights)
-        return replace(
-            found,
-            gradient=None if found.gradient is None else found.gradient @ chain,
-            hessian=None if found.hessian is None else chain.T @ found.hessian @ chain,
-            scores=None if found.scores is None else found.scores @ chain,
-        )
+        found = self.integrals(self.chain.values(parameters), quadrature, outputs, weights)
+        return self.chain.applied(found, len(parameters))
 
     def measuring(self, effects: Sequence[int], row: Floats) -> "Member":
         """With one more standard normal residual: each path's `row` times the effects."""
@@ -172,32 +196,34 @@ class Posterior:
     @property
     def variance(self) -> Floats | float:
         """At most that of each log integral's random error, which only spheres have."""
-        if not any(np.any(result.error) for result in flattened(*self.results)):
+        if not any(np.count_nonzero(result.error) for result in flattened(*self.results)):
             return 0.0
         return self.mean(lambda result: np.asarray(result.error)) ** 2
 
     @property
     def capped(self) -> int:
         """The integrals whose grids a limit kept from the tolerance."""
-        return sum(int(np.sum(result.nodes < 0)) for result in flattened(*self.results))
+        return sum(int(np.count_nonzero(result.nodes < 0)) for result in flattened(*self.results))
 
 
 def _combined(
     shares: Floats,
-    scores: Iterable[Floats],
+    scores: Sequence[Floats],
     paths: Paths,
     weights: Floats,
     wanted: Collection[Derivative],
 ) -> Derivatives:
-    """The derivatives of the log of a sum, but for the mean of its terms' own Hessians."""
-    mean: Floats = np.zeros(())
+    """The derivatives of the log of a sum, but for the mean of its terms' own Hessians.
+
+    It overwrites the scores.
+    """
+    mean = np.zeros_like(scores[0])
     products: Floats = np.zeros(())
     for share, score in zip(shares, scores, strict=True):
-        part = _weighted(share, score)
-        mean = np.add(mean, part, out=mean if mean.ndim else None)
+        _marshal.add_shares(mean, share, score)
         if "hessian" in wanted:
-            counted = score if share.min() > 0 else np.where(share[:, None] > 0, score, 0)
-            products = products + (part.T * paths.of_subjects(weights)) @ counted
+            score *= np.sqrt(share * paths.of_subjects(weights))[:, None]
+            products = products + score.T @ score
     mean = paths.summed(mean)
     hessian = products - (mean.T * weights) @ mean if "hessian" in wanted else None
     by_subject = mean if "scores" in wanted else None
@@ -298,7 +324,7 @@ class Mixture:
         posterior = self.posterior(parameters, quadrature, ["scores"])
         count, shares = len(posterior.log_integral), posterior.member_shares
         weights = np.ones(count) if weights is None else weights
-        found = _combined(shares, self._scores(posterior), paths, weights, wanted)
+        found = _combined(shares, [*self._scores(posterior)], paths, weights, wanted)
         found -= _of_normaliser(self.odds, parameters, weights, wanted)
         if "hessian" in wanted:
             for member, share in zip(flattened(*self.members), shares, strict=True):

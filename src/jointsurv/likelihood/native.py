@@ -27,12 +27,11 @@ class Native:
     def __init__(self, cohort: Cohort, layout: Layout) -> None:
         self.cohort = cohort
         self.integrand = Integrand(layout, cohort)
-        self._rank = self.integrand.rank
+        self.rank = self.integrand.rank  # Finding it refuses one that is too high.
         self._split = EntrySplit(layout)
         self._is_late = cohort.entry > cohort.origin
         self._divides = layout.spec.entry.divides and self._is_late.any()
         self._totals = [cohort.case_weights @ t.counts for t in self.integrand.markers.tallies]
-        self.rank = self.integrand.rank  # Finding it refuses one that is too high.
         self._ready: _Ready | None = None
 
     def on(self, rule: TimeRule, split: bool = False) -> "Native":
@@ -41,9 +40,12 @@ class Native:
         else:
             numerator = self.integrand.given_all(rule)
             denominator = self.integrand.given_survival(rule) if self._divides else numerator
-        ready = copy.copy(self)
-        ready._ready = _Ready((rule, split), numerator, denominator if self._divides else None)
-        return ready
+        return self._made(_Ready((rule, split), numerator, denominator if self._divides else None))
+
+    def _made(self, ready: _Ready) -> "Native":
+        made = copy.copy(self)
+        made._ready = ready
+        return made
 
     @property
     def node_bytes(self) -> int:
@@ -65,7 +67,7 @@ class Native:
         with np.errstate(all="ignore"):
             above, found = numerator.differentiated(
                 parameters,
-                quadrature.sharper(self._rank) if cancels else quadrature,
+                quadrature.sharper(self.rank) if cancels else quadrature,
                 wanted,
                 weights,
             )
@@ -98,3 +100,10 @@ class Native:
             if "scores" in wanted:
                 found.scores[:, part.own] += part.counts @ slopes
         return values
+
+
+class MarkersAlone(Native):
+    """Their own likelihood, in which no hazard plays a part."""
+
+    def on(self, rule: TimeRule, split: bool = False) -> Native:
+        return self._made(_Ready((rule, split), self.integrand.given_markers(), None))

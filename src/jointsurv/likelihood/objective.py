@@ -1,8 +1,10 @@
 """The log-likelihood summed over shards."""
 
+import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from jointsurv.design.layout import Layout
 from jointsurv.design.time_rule import TimeRule
 from jointsurv.errors import ModelError
 from jointsurv.likelihood.backend import Backend, Derivative, Derivatives, Evaluation
-from jointsurv.likelihood.native import Native
+from jointsurv.likelihood.native import MarkersAlone, Native
 from jointsurv.likelihood.quadrature import Probe, Quadrature, probing_subjects
 from jointsurv.likelihood.reference import Reference
 
@@ -51,10 +53,9 @@ class Sums:
     def total(cls, parts: Sequence["Sums"]) -> "Sums":
         with np.errstate(all="ignore"):
             value, *arrays = (
-                np.sum([getattr(part, field.name) for part in parts], axis=0)
-                for field in fields(cls)
+                reduce(add, [getattr(part, field.name) for part in parts]) for field in fields(cls)
             )
-            is_finite = np.isfinite(value + sum(array.sum() for array in arrays))
+            is_finite = np.isfinite(value + sum(map(np.sum, arrays)))
         return cls(float(value) if is_finite else -np.inf, *arrays)
 
     def scaled(self, factor: float) -> "Sums":
@@ -62,6 +63,23 @@ class Sums:
         with np.errstate(all="ignore"):
             scaled = {field.name: factor * getattr(self, field.name) for field in fields(self)}
         return replace(Sums(**scaled), capped=0, variance=factor**2 * self.variance)
+
+    def __sub__(self, other: "Sums") -> "Sums":
+        return Sums.total([self, other.scaled(-1)])
+
+    def moved(self, step: Floats) -> "Sums":
+        """After a step in the parameters, by as much of Taylor's series as it holds."""
+        turn = self.hessian @ step if self.hessian.size else 0
+        before_turn = self.before_hessian @ step if self.before_hessian.size else 0
+        return replace(
+            self,
+            value=self.value + float((self.gradient + turn / 2) @ step),
+            gradient=self.gradient + turn,
+            before_gradient=self.before_gradient + before_turn,
+        )
+
+    def without_hessian(self) -> "Sums":
+        return replace(self, hessian=np.zeros((0, 0)), before_hessian=np.zeros((0, 0)))
 
 
 def _on(backend: Backend, rule: TimeRule, split: bool) -> Backend:
@@ -89,6 +107,13 @@ class Objective:
         self.backend = backend
         self.shards = cohorts.derive(BACKENDS[backend], layout)
         self._ready: tuple[tuple[TimeRule, bool], Shards[Backend]] | None = None
+
+    def of_markers(self) -> "Objective":
+        """The markers' own log-likelihood, which serves to find starts."""
+        alone = copy.copy(self)
+        alone.shards = self.cohorts.derive(MarkersAlone, self.layout)
+        alone._ready = None
+        return alone
 
     def ready(self, rule: TimeRule, split: bool = False) -> Shards[Backend]:
         """The shards with their time nodes laid out. Only the latest rule's are kept."""
