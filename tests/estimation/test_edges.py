@@ -6,7 +6,7 @@ from combinations import combined
 from support import coin_and_normal
 
 import jointsurv as js
-from jointsurv.estimation.optimiser import Point, _bounded_step
+from jointsurv.estimation.quadratic import Point, bounded_step
 
 SHARED = js.JointModel(
     None,
@@ -66,4 +66,4 @@ def test_an_illness_that_is_only_ever_found_at_exit_is_refused():
 def test_a_step_is_finite_where_the_surface_curves_steeply_upward():
     point = Point(np.zeros(2), 0, np.ones(2), np.diag([1e12, -1.0]))
     with np.errstate(all="raise"):
-        assert np.linalg.norm(_bounded_step(point, 1)) == pytest.approx(1, abs=0.01)
+        assert np.linalg.norm(bounded_step(point, 1)) == pytest.approx(1, abs=0.01)

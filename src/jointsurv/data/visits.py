@@ -166,7 +166,8 @@ class Visits:
     def _kept_in_order(self, time: Floats) -> tuple[Ints, Ints]:
         """The offsets and rows of the visits that are kept, by subject and then by time."""
         kept = None if self.keep.all() else np.flatnonzero(self.keep)
-        subject, time = (each if kept is None else each[kept] for each in (self.subject, time))
+        subject = self.subject if kept is None else self.subject[kept]
+        time = time if kept is None else time[kept]
         most = np.bincount(subject, minlength=1).max()
         limits.require(most, limits.ROWS_A_SUBJECT, "visits for one subject", DataError)
         offsets, order = _marshal.group_rows(subject, time, len(self.subjects))

@@ -69,19 +69,20 @@ class Control:
     def correction(
         self, parameters: Floats, quadrature: Quadrature, wanted: Collection[Derivative]
     ) -> Sums:
-        """What to add to the cohort's sums under that quadrature.
-
-        It changes slowly, so steps without a Hessian share one.
-        """
-        last = self._correction
-        if last and last.quadrature == quadrature and "hessian" not in wanted:
-            return last.series(parameters).without_hessian()
+        """What to add to the cohort's sums under that quadrature."""
         finest = replace(self._finest, split=quadrature.split)
         self._exact = self._pass(self._exact, parameters, finest, wanted)
         self._coarse = self._pass(self._coarse, parameters, quadrature, wanted)
         sums = self._exact.sums - self._coarse.sums
         self._correction = Pass(parameters, quadrature, sums) if sums.value > -np.inf else None
         return sums
+
+    def latest(self, parameters: Floats, quadrature: Quadrature) -> Sums | None:
+        """The last correction, for a gradient. It changes slowly, and far off is not needed."""
+        last = self._correction
+        if last is None or last.quadrature != quadrature:
+            return None
+        return last.series(parameters).without_hessian()
 
     def departure(self, parameters: Floats, whole: Pass) -> tuple[Sums, Sums]:
         """The subsample's sums, and what to add to the Taylor series of a pass over the cohort."""

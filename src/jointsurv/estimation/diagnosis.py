@@ -58,7 +58,7 @@ def _advice(layout: Layout, places: list[int]) -> str:
 def _symptom(layout: Layout, surface: Surface, ascent: Ascent) -> str | None:
     point = ascent.point
     shown = layout.parameters.shown
-    if ascent.ending is Ending.SETTLED:
+    if ascent.ending in (Ending.SETTLED, Ending.LEVEL):
         if point.curves_over(100 * point.floor):
             return None
         places = _leading(surface.changes(point.at, point.axes[1][:, 0]))

@@ -4,7 +4,7 @@ Stopping there saves many steps whose grids grow ever larger, and whose gains dr
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from jointsurv.arrays import Floats, Ints
 from jointsurv.data.cohort import Cohort
 from jointsurv.design.layout import Layout
 from jointsurv.design.marker import MarkerModel
+from jointsurv.design.points import Points
 from jointsurv.design.predictor import Predictor
 from jointsurv.design.process import Process
 from jointsurv.design.scale import ScaleModel
@@ -22,6 +23,10 @@ _HAZARD_SPREAD = 12
 _MARKER_SPREAD = 25
 _SCALE_SPREAD = 4
 _SCALE_FALL = 16  # Of one subject's log sigma. Much further, their residuals are rounding.
+# Of a marker that is measured once: its random effects' share of its variance, and the log hazard
+# ratio for one of its standard deviations.
+_LEAST_RELIABILITY = 0.05
+_SINGLE_LOG_RATIO = 5
 _LEAST_SHAPE = 0.02
 _CLASS_LOG_ODDS = 14  # About one in a million.
 
@@ -35,10 +40,57 @@ class _RandomSpread:
     limit: float
     message: str
 
-    def is_passed(self, parameters: Floats, effects: Floats) -> bool:
+    def variance(self, parameters: Floats, effects: Floats) -> float:
         multipliers = np.append(parameters, 1)[[term.multiplier for term in self.predictor]]
         terms = multipliers[:, None] * effects[[term.effect for term in self.predictor], 1:]
-        return bool(np.sum(self.means * (terms @ terms.T)) > self.limit**2)
+        return float(np.sum(self.means * (terms @ terms.T)))
+
+    def is_passed(self, parameters: Floats, effects: Floats) -> bool:
+        return self.variance(parameters, effects) > self.limit**2
+
+
+@dataclass(frozen=True)
+class SingleValues:
+    """A marker that no subject has twice. Only the hazards tell its error from its random effects.
+
+    They may do better with a frailty, which is what those effects become as they vanish and their
+    associations grow to match.
+    """
+
+    inverse_sigma: int  # Its place among the parameters.
+    own: _RandomSpread
+    hazards: tuple[_RandomSpread, ...] = ()  # Their terms in those effects.
+
+    @classmethod
+    def of(cls, layout: Layout, marker: MarkerModel, random_means: Floats) -> "SingleValues":
+        message = (
+            f"No subject has two values of '{marker.name}', so its measurement error cannot be "
+            "told from its random effects, which shrink while their associations grow. Hold its "
+            "sigma with fixed=, or make it a covariate of the hazards."
+        )
+        own = _RandomSpread(
+            _random_terms(layout, marker), random_means, _LEAST_RELIABILITY, message
+        )
+        return cls(marker.own.start, own)
+
+    @property
+    def message(self) -> str:
+        return self.own.message
+
+    def with_cause(self, cause: Process, means: Floats) -> "SingleValues":
+        effects = {term.effect for term in self.own.predictor}
+        places = [k for k, term in enumerate(cause.predictor) if term.effect in effects]
+        terms = tuple(cause.predictor[k] for k in places)
+        hazard = _RandomSpread(terms, means[np.ix_(places, places)], _SINGLE_LOG_RATIO, "")
+        return replace(self, hazards=self.hazards + (hazard,) * bool(terms))
+
+    def is_passed(self, parameters: Floats, effects: Floats) -> bool:
+        variance = self.own.variance(parameters, effects)
+        reliability = variance / (variance + parameters[self.inverse_sigma] ** -2)
+        return bool(self.hazards) and (
+            reliability < self.own.limit
+            or any(h.variance(parameters, effects) > reliability * h.limit**2 for h in self.hazards)
+        )
 
 
 @dataclass(frozen=True)
@@ -87,11 +139,29 @@ class _UnequalClasses:
         return bool(np.ptp(np.append(parameters, 0)[self.places] @ self.means) > _CLASS_LOG_ODDS)
 
 
-Limit = _RandomSpread | _FixedSpread | _TooLarge | _SmallShape | _UnequalClasses | EarlySpread
+Limit = (
+    _RandomSpread
+    | SingleValues
+    | _FixedSpread
+    | _TooLarge
+    | _SmallShape
+    | _UnequalClasses
+    | EarlySpread
+)
 
 
 def of_membership(places: Ints, means: Floats) -> list[Limit]:
     return [_UnequalClasses(places, means)]
+
+
+def _random_terms(layout: Layout, marker: MarkerModel) -> Predictor:
+    places = {layout.effects[term.effect].random: term for term in marker.trajectory}
+    return tuple(places[k] for k in range(len(layout.effects.random)) if k in places)
+
+
+def most_values(cohort: Cohort, marker: MarkerModel) -> int:
+    """That any one subject has."""
+    return int(np.bincount(Points.of_visits(cohort, marker.name).subject, minlength=1).max())
 
 
 def of_marker(
@@ -100,8 +170,6 @@ def of_marker(
     """Given its fixed columns' covariance, its random ones' mean products, and a typical value."""
     if marker.family.is_continuous:
         return []
-    places = {layout.effects[term.effect].random: term for term in marker.trajectory}
-    random = tuple(places[k] for k in range(len(layout.effects.random)) if k in places)
     limits: list[Limit] = [
         _FixedSpread(
             marker.coefficients,
@@ -110,7 +178,7 @@ def of_marker(
             "predict some of its values perfectly. Remove or merge terms.",
         ),
         _RandomSpread(
-            random,
+            _random_terms(layout, marker),
             random_means,
             _MARKER_SPREAD,
             f"The random effects of '{marker.name}' grow without limit. This is separation by "

@@ -1,4 +1,4 @@
-"""Newton's method in a trust region.
+"""Newton's method in a trust region, with steps by BFGS where Hessians are dear.
 
 scipy's optimisers do not fit here. The value and the gradient differ by the quadrature error, the
 time rule changes on the way, and an estimate that runs off to infinity must be told from one that
@@ -8,78 +8,20 @@ has settled.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.optimize import brentq
 
 from jointsurv.arrays import Floats
+from jointsurv.estimation.quadratic import Point, bounded_step, updated_hessian
 
-# Less curvature than this leaves a step of length 1000 unfelt.
-FLAT = 1e-6
 _APPROACH_RADIUS = 0.3
 _QUADRATIC_DISTANCE = 4  # In standard errors.
+_IDLE = 1e-3  # In standard errors: a step that gains nothing.
+_NO_GAIN = 0.01
+_SHORT_REACH = 0.03  # After a Newton step so short, one more Hessian should end the ascent.
 # Noisy steps need not get shorter than this. Toward a maximum at infinity they stay near 1.
 _NOISY_REACH = 0.6
-
-
-@dataclass(frozen=True)
-class Point:
-    """Coordinates are scaled so that a step of length 1 is a large change in the model."""
-
-    at: Floats
-    value: float
-    gradient: Floats
-    hessian: Floats
-    is_rough: bool = False  # Whether the Hessian was not computed here.
-    is_doubtful: bool = False  # Whether it is too coarse to give standard errors.
-    is_noisy: bool = False  # Whether random error leaves its weakest curvatures uncertain.
-
-    @classmethod
-    def undefined(cls, at: Floats) -> "Point":
-        return cls(at, -np.inf, at, np.empty((0, 0)))
-
-    @cached_property
-    def axes(self) -> tuple[Floats, Floats]:
-        """The curvatures of minus the value, from the least, and their directions as columns."""
-        return np.linalg.eigh(-self.hessian)
-
-    @cached_property
-    def floor(self) -> float:
-        return max(FLAT, 1e-14 * float(np.linalg.norm(self.hessian)))
-
-    def curves_over(self, least: float) -> bool:
-        """Whether every curvature is greater. It is much quicker than finding them."""
-        try:
-            np.linalg.cholesky(-self.hessian - least * np.eye(len(self.hessian)))
-        except np.linalg.LinAlgError:
-            return False
-        return True
-
-    @cached_property
-    def is_concave(self) -> bool:
-        return self.curves_over(self.floor)
-
-    @cached_property
-    def covariance(self) -> Floats:
-        """The inverse curvature, made positive and finite."""
-        if self.is_concave:
-            inverse = np.linalg.inv(-self.hessian)
-            return np.asarray((inverse + inverse.T) / 2)
-        curvatures, directions = self.axes
-        return np.asarray(directions / np.maximum(np.abs(curvatures), self.floor) @ directions.T)
-
-    @cached_property
-    def newton(self) -> Floats:
-        if self.is_concave:
-            return np.linalg.solve(-self.hessian, self.gradient).astype(float)
-        return self.covariance @ self.gradient
-
-    @property
-    def distance(self) -> float:
-        """The length of the Newton step, in standard errors."""
-        return float(np.sqrt(abs(self.gradient @ self.newton)))
 
 
 class Function(Protocol):
@@ -107,6 +49,7 @@ class Function(Protocol):
 class Ending(Enum):
     SETTLED = "settled"
     DIVERGING = "diverging"  # Steps stay long while they gain nothing.
+    LEVEL = "level"  # Whole runs of steps gain nothing, and end at no peak.
     EXTREME = "extreme"
     OUTDONE = "outdone"  # It leads to the rival, or to a lower maximum.
     STUCK = "stuck"
@@ -132,40 +75,12 @@ class Ascent:
     steps: int
 
 
-def _bounded_step(point: Point, radius: float) -> Floats:
-    """The step within the radius that is best under the quadratic model."""
-    if point.is_concave and np.linalg.norm(point.newton) <= radius:
-        return point.newton
-    curvatures, directions = point.axes
-    pull = point.gradient @ directions
-    # Subtracting first keeps the floor from being lost in rounding.
-    lifted = (curvatures - curvatures[0]) + max(curvatures[0], point.floor)
-    if np.linalg.norm(pull / lifted) > radius:
-        most = 2 * float(np.linalg.norm(pull)) / radius
-        lifted += brentq(
-            lambda more: 1 / np.linalg.norm(pull / (lifted + more)) - 1 / radius,
-            0,
-            most,
-            rtol=1e-3,
-            disp=False,
-        )
-    step = pull / lifted
-    if curvatures[0] < -point.floor:  # At a saddle the gradient may not point off it.
-        step[0] = np.copysign(np.sqrt(max(radius**2 - float(step[1:] @ step[1:]), 0)), step[0])
-    return np.asarray(directions @ step)
-
-
-def _updated(hessian: Floats, point: Point, trial: Point) -> Floats:
-    """By BFGS, unless the step between the two met too little curvature."""
-    step, change = trial.at - point.at, trial.gradient - point.gradient
-    expected = hessian @ step
-    if trial.value == -np.inf or not change @ step < 0.05 * (expected @ step):
-        return hessian
-    return np.asarray(
-        hessian
-        + np.outer(change, change) / (change @ step)
-        - np.outer(expected, expected) / (expected @ step)
-    )
+class Approach(NamedTuple):
+    point: Point  # The best that was evaluated, with the Hessian that BFGS has made.
+    end: Floats  # There, or one short step on.
+    radius: float
+    steps: int
+    has_run_off: bool = False  # If so, a Hessian there would need vast grids, and be of no use.
 
 
 def _gain(function: Function, point: Point, trial: Point) -> float:
@@ -184,9 +99,62 @@ def _is_outdone(point: Point, rival: float) -> bool:
     return point.value + 0.6 * point.distance**2 < rival + 1
 
 
-def has_run_off(function: Function, at: Floats, steps: int) -> bool:
+def _has_run_off(function: Function, at: Floats, steps: int) -> bool:
     """An extreme start is given a few steps in which to come back."""
     return steps > 2 and function.extreme(at) is not None
+
+
+def _next_radius(radius: float, step: Floats, agreement: float) -> float:
+    length = float(np.linalg.norm(step))
+    if agreement < 0.25:
+        return length / 3
+    return min(max(radius, 2 * length), 100) if agreement > 0.7 else radius
+
+
+def approach(
+    function: Function,
+    point: Point,
+    stop: Stop,
+    most_steps: int,
+    *,
+    radius: float = _APPROACH_RADIUS,
+    shrinkage: float | None = 0.5,
+    interrupts: Callable[[Floats], bool] = lambda at: False,
+) -> Approach:
+    """Get near the maximum on gradients alone, from a rough Hessian that BFGS then improves.
+
+    `shrinkage` is what the first step is expected to leave of itself. A step that should leave
+    little enough is not evaluated. With 1, none is expected to shrink. None says that gradients
+    are also too noisy to judge a step's reach.
+    """
+    if point.value == -np.inf:
+        return Approach(point, point.at, radius, 0)
+    point = point.made_concave()
+    predicts = shrinkage is not None and shrinkage < 1
+    steps = 0
+    while not _has_run_off(function, point.at, steps):
+        distance, reach = point.distance, function.reach(point.at, point.newton)
+        is_over = steps >= most_steps or distance < _IDLE or (steps > 0 and interrupts(point.at))
+        if is_over or (shrinkage is None and distance < stop.distance):
+            return Approach(point, point.at, radius, steps)
+        is_near = (
+            shrinkage and shrinkage * distance < stop.distance and shrinkage * reach < stop.reach
+        )
+        if is_near and function.allows(point.at + point.newton):
+            return Approach(point, point.at + point.newton, radius, steps)
+        step = bounded_step(point, radius)
+        taken = step if predicts and step is point.newton else function.bent(point.at, step)
+        trial = function.evaluate(point.at + taken, point.hessian)
+        steps += 1
+        agreement = _gain(function, point, trial) / point.expected_gain(step)
+        hessian = updated_hessian(point, trial, damps=shrinkage is not None)
+        point = replace(function.arrive(trial) if agreement > 0 else point, hessian=hessian)
+        radius = _next_radius(radius, step, agreement)
+        if agreement < 0.25:  # The update has mended much of what the step got wrong.
+            radius *= 1.5
+        if predicts:
+            shrinkage = float(np.clip(1.5 * point.distance / max(distance, 1e-300), 0.1, 1))
+    return Approach(point, point.at, radius, steps, has_run_off=point.distance > stop.distance)
 
 
 def maximise(
@@ -197,16 +165,18 @@ def maximise(
     taken: int = 0,
     radius: float = 1.0,
     interrupts: Callable[[Floats], bool] = lambda at: False,
+    cheap_steps: int = 0,
 ) -> Ascent:
     """`taken` counts the steps that led to the point, which the ascent leaves out.
 
     Once steps are being cut short, `interrupts` is asked whether to go on in other coordinates.
+    And where Hessians are dear, up to `cheap_steps` on gradients alone then follow each one.
     """
-    idle = blurred = steps = 0
+    idle = blurred = level = steps = 0
     while True:
         distance, reach = point.distance, function.reach(point.at, point.newton)
         is_near = distance <= stop.distance and point.curves_over(-point.floor)
-        idle = idle + 1 if distance < 1e-3 and reach > 0.05 else 0
+        idle = idle + 1 if distance < _IDLE and (reach > 0.05 or not point.is_concave) else 0
         blurred = blurred + 1 if distance < stop.resolution else 0
         is_slow = radius < 1 or not (point.is_concave or point.curves_over(0))
         for ending, ends in (
@@ -218,62 +188,38 @@ def maximise(
             (Ending.OUTDONE, _is_outdone(point, stop.rival)),
             (Ending.UNRESOLVED, blurred >= 4),
             (Ending.DIVERGING, idle >= 4),
-            (Ending.EXTREME, has_run_off(function, point.at, taken + steps)),
+            (Ending.LEVEL, level >= 2),
+            (Ending.EXTREME, _has_run_off(function, point.at, taken + steps)),
             (Ending.INTERRUPTED, is_slow and interrupts(point.at)),
             (Ending.STUCK, radius < 1e-9),
             (Ending.OUT_OF_STEPS, steps >= most_steps),
         ):
             if ends:
                 return Ascent(point, ending, steps)
-        step = _bounded_step(point, radius)
-        trial = function.evaluate(point.at + (function.bent(point.at, step) if is_slow else step))
         steps += 1
-        expected = float(point.gradient @ step + step @ point.hessian @ step / 2)
-        agreement = _gain(function, point, trial) / max(expected, 1e-300)
-        length = float(np.linalg.norm(step))
-        if agreement < 0.25:
-            radius = length / 3
-        elif agreement > 0.7:
-            radius = min(max(radius, 2 * length), 100)
+        if cheap_steps and steps > 1 and not (point.is_concave and reach < _SHORT_REACH):
+            # Any slope that is left across a curved ridge shows as a false curvature along it.
+            nearer = replace(stop, distance=stop.distance / 20)
+            near = approach(
+                function,
+                point,
+                nearer,
+                cheap_steps,
+                radius=radius,
+                shrinkage=1,
+                interrupts=interrupts,
+            )
+            if near.has_run_off:
+                return Ascent(near.point, Ending.EXTREME, steps)
+            has_moved = near.point.at is not point.at
+            if has_moved and (end := function.evaluate(near.point.at)).value > -np.inf:
+                level = level + (not end.is_concave) if end.value - point.value < _NO_GAIN else 0
+                point = end
+                radius = near.radius
+                continue
+        step = bounded_step(point, radius)
+        trial = function.evaluate(point.at + (function.bent(point.at, step) if is_slow else step))
+        agreement = _gain(function, point, trial) / point.expected_gain(step)
+        radius = _next_radius(radius, step, agreement)
         if agreement > 1e-3:
             point = function.arrive(trial)
-
-
-def approach(
-    function: Function,
-    at: Floats,
-    hessian: Floats,
-    stop: Stop,
-    most_steps: int,
-    trusts: bool = True,
-    shrinkage: float = 0.5,
-) -> tuple[Floats, int]:
-    """Get near the maximum on gradients alone, from a rough Hessian that BFGS then improves.
-
-    Returns where `maximise` should take over, and the steps taken. If it `trusts` the Hessian, the
-    last step is not evaluated. `shrinkage` is what the first is expected to leave of itself.
-    """
-    rough = Point(at, 0, at, hessian)
-    if not rough.is_concave:
-        hessian = -np.linalg.inv(rough.covariance).astype(float)
-    point = function.evaluate(at, hessian)
-    radius = _APPROACH_RADIUS
-    for steps in range(most_steps + 1):
-        if point.value == -np.inf or steps == most_steps or has_run_off(function, point.at, steps):
-            break
-        distance, reach = point.distance, function.reach(point.at, point.newton)
-        near = shrinkage * distance < stop.distance and shrinkage * reach < stop.reach
-        if not trusts and distance < stop.distance:
-            break
-        if trusts and near and function.allows(point.at + point.newton):
-            return point.at + point.newton, steps
-        step = _bounded_step(point, radius)
-        trial = function.evaluate(point.at + step, point.hessian)
-        is_better = _gain(function, point, trial) > 0
-        hessian = _updated(point.hessian, point, trial)
-        point = replace(function.arrive(trial) if is_better else point, hessian=hessian)
-        radius = (
-            min(1.5 * radius, _APPROACH_RADIUS) if is_better else float(np.linalg.norm(step)) / 2
-        )
-        shrinkage = np.clip(1.5 * point.distance / distance, 0.1, 1)
-    return point.at, steps

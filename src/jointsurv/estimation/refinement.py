@@ -32,11 +32,10 @@ class Solution:
     spread: Spread | None = None
 
     @classmethod
-    def unresolved(cls, surface: Surface, at: Floats) -> "Solution":
+    def unresolved(cls, surface: Surface, at: Floats, inverse: Floats) -> "Solution":
         """As near as the surface's quadrature can tell."""
-        unknown = np.zeros((len(at), len(at)))
         failure = "The quadrature is too coarse."
-        return cls(surface, surface.quadrature, at, unknown, np.nan, failure, is_stuck=True)
+        return cls(surface, surface.quadrature, at, inverse, np.nan, failure, is_stuck=True)
 
     @property
     def parameters(self) -> Floats:

@@ -1,13 +1,14 @@
 """Getting near the estimate cheaply: with coarse quadrature, and on a subsample if that helps."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from jointsurv.arrays import Floats, Mask
 from jointsurv.data.cohort import Cohort
-from jointsurv.data.shards import LocalShards
+from jointsurv.data.shards import SHARD_SIZE, LocalShards
 from jointsurv.estimation.optimiser import Ending, Stop, maximise
 from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.start import Start
@@ -22,6 +23,7 @@ SCORING_DISTANCE = 3
 _RIDGE = 0.25
 # Keeps a covariance that it cannot determine about a standard error from being singular.
 _BARRIER = 1.0
+_LOOSE = 0.4  # The length of an estimate's error, in the optimiser's scaled coordinates.
 
 
 def _subsample(cohort: Cohort, size: int) -> Cohort:
@@ -38,15 +40,33 @@ def _subsample(cohort: Cohort, size: int) -> Cohort:
     return replace(chosen, weights=weights / weights.mean())
 
 
+def _drawn(whole: WeightedCohort, size: int) -> WeightedCohort:
+    """No more than the first shard has."""
+    objective = whole.objective
+    cohort = objective.cohorts.first(_subsample, size)
+    drawn = Objective(objective.layout, LocalShards([cohort]), objective.backend)
+    return WeightedCohort(drawn, len(cohort), 1.0, len(cohort))
+
+
 def subsampled(whole: WeightedCohort) -> WeightedCohort:
     """A subsample, or the whole cohort if that is not much larger."""
-    layout = whole.objective.layout
-    size = int(max(600, 5 * len(layout.parameters), 6 * np.sqrt(whole.subjects)))
-    if whole.subjects < 2 * size:
-        return whole
-    cohort = whole.objective.cohorts.first(_subsample, size)
-    objective = Objective(layout, LocalShards([cohort]), whole.objective.backend)
-    return WeightedCohort(objective, len(cohort), 1.0, len(cohort))
+    n_parameters = len(whole.objective.layout.parameters)
+    size = int(max(600, 5 * n_parameters, 6 * np.sqrt(whole.subjects)))
+    return whole if whole.subjects < 2 * size else _drawn(whole, size)
+
+
+class Lead(NamedTuple):
+    """Where steps on the whole cohort are to start, with a sample's Hessian there."""
+
+    parameters: Floats
+    curvature: Floats  # For one unit of weight, in the coordinates of any Surface made there.
+    subjects: int
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether the sample's error is likely to be beyond the reach of the cohort's quadratic."""
+        curvatures = np.abs(np.linalg.eigvalsh(self.curvature)) * self.subjects
+        return bool(np.sum(1 / np.maximum(curvatures, _RIDGE)) > _LOOSE**2)
 
 
 @dataclass
@@ -57,6 +77,7 @@ class RoughFit:
     max_nodes: float
     advance: Callable[[str], None]
     ridge: float = _RIDGE
+    _last: Lead | None = field(default=None, init=False)  # From the latest climb, if it gave one.
 
     @property
     def has_large_covariance(self) -> bool:
@@ -73,6 +94,15 @@ class RoughFit:
     def _separately(self) -> Mask:
         """Which free parameters are not associations."""
         return ~np.isin(self.parametrisation.places, self.sample.objective.layout.associations)
+
+    @property
+    def _of_hazards(self) -> Mask:
+        """Which of all the parameters are the hazards'."""
+        layout = self.sample.objective.layout
+        found = np.zeros(len(layout.parameters), dtype=bool)
+        for process in layout.processes:
+            found[process.coefficients] = True
+        return found
 
     @property
     def _roughly(self) -> float:
@@ -118,9 +148,11 @@ class RoughFit:
         at, last = outcome.point.at, outcome.point.at + outcome.point.newton
         # A short last step is taken on trust, which saves evaluating it.
         trusted = np.linalg.norm(outcome.point.newton) < 0.2 and surface.allows(last)
-        return outcome.point.value + self.ridge * float(at @ at) / 2, surface.parameters(
-            last if trusted else at
-        )
+        reached = surface.parameters(last if trusted else at)
+        if len(at) == len(parameters) and not self.parametrisation.is_constrained:
+            hessian = outcome.point.hessian
+            self._last = Lead(reached, hessian / self.sample.size, self.sample.subjects)
+        return outcome.point.value + self.ridge * float(at @ at) / 2, reached
 
     def _are_apart(self, parameters: Floats) -> bool:
         """Whether no hazard depends on a random effect there."""
@@ -131,9 +163,7 @@ class RoughFit:
     def _through_markers(self, candidates: Sequence[Floats]) -> list[tuple[float, Floats]]:
         """Each is fitted to the markers alone, and then starts from the hazards of the best."""
         objective = self.sample.objective
-        of_hazards = np.zeros(len(objective.layout.parameters), dtype=bool)
-        for process in objective.layout.processes:
-            of_hazards[process.coefficients] = True
+        of_hazards = self._of_hazards
         moving = ~of_hazards[self.parametrisation.places]
         alone = replace(self, sample=replace(self.sample, objective=objective.of_markers()))
         unused = self._quadrature(candidates[0])
@@ -157,20 +187,36 @@ class RoughFit:
         else:
             if is_linked:
                 candidates = [self.climb(c, separately, self._roughly)[1] for c in candidates]
-            reached = [self.climb(parameters, None, 1) for parameters in candidates]
+            # Only the hazards can tell such an error from the random effects, too feebly here.
+            moving = ~np.isin(self.parametrisation.places, self.start.unrepeated)
+            reached = [self.climb(parameters, moving, 1) for parameters in candidates]
         return max(reached, key=lambda pair: pair[0])[1]
 
     def unlinked(self, parameters: Floats) -> Floats:
         """The fit with no associations, in which entry cannot be misread as selection."""
-        links = self.parametrisation.places[~self._separately]
+        places = self.parametrisation.places
+        anew = places[self._of_hazards[places]]
         parameters = parameters.copy()
-        parameters[links] = self.start.parameters[links]
+        parameters[anew] = self.start.parameters[anew]
         return (
             self.climb(parameters, self._separately, 1)[1] if self._separately.any() else parameters
         )
 
-    def curvature(self, parameters: Floats) -> Floats | None:
-        """The Hessian for one unit of weight, in the coordinates of any Surface made there."""
+    def _lead(self, parameters: Floats) -> Lead | None:
+        if self._last is not None and np.array_equal(self._last.parameters, parameters):
+            return self._last
         surface = self._surface(parameters)
         point = surface.evaluate(surface.zero)
-        return None if point.value == -np.inf else point.hessian / self.sample.size
+        if point.value == -np.inf:
+            return None
+        return Lead(parameters, point.hessian / self.sample.size, self.sample.subjects)
+
+    def lead(self, parameters: Floats, whole: WeightedCohort) -> Lead | None:
+        """From the sample's own estimate. If that is loose, a larger sample's is found first."""
+        lead = self._lead(parameters)
+        size = min(whole.subjects // 8, SHARD_SIZE)
+        is_reached = lead is self._last  # Otherwise the parameters were given, and may be better.
+        if not (lead and is_reached and size >= 3 * lead.subjects and lead.is_loose):
+            return lead
+        larger = replace(self, sample=_drawn(whole, size))
+        return larger._lead(larger.climb(parameters, None, 1)[1]) or lead

@@ -12,9 +12,9 @@ from jointsurv.errors import DataError
 from jointsurv.estimation import diagnosis, pivoting
 from jointsurv.estimation.control import Control
 from jointsurv.estimation.guard import find_root
-from jointsurv.estimation.optimiser import Ending, Stop, approach, has_run_off, maximise
+from jointsurv.estimation.optimiser import Approach, Ascent, Ending, Stop, approach, maximise
 from jointsurv.estimation.refinement import Solution, checked
-from jointsurv.estimation.rough_fit import SCORING_DISTANCE, RoughFit
+from jointsurv.estimation.rough_fit import SCORING_DISTANCE, Lead, RoughFit
 from jointsurv.estimation.start import find_start
 from jointsurv.estimation.surface import Surface, WeightedCohort
 from jointsurv.likelihood.objective import Objective
@@ -25,6 +25,7 @@ from jointsurv.likelihood.quadrature import (
     Quadrature,
     coarse_tolerances,
     first_node_limit,
+    sharpness_for,
 )
 
 # In standard errors: the most that the last, finer pass may move an estimate.
@@ -33,6 +34,7 @@ LARGEST_SHIFT = 0.02
 _NOISY = 2.5
 _MOST_REFINEMENTS = 4
 _MOST_GUARD_STEPS = 40
+_CHEAP_STEPS = 24
 _MOST_PIVOTINGS = 8
 _MOST_SMOOTHINGS = 12
 _LARGE_COHORT = 5000
@@ -47,6 +49,14 @@ class _Stage:
     choose: Callable[[Floats], Quadrature]
     stop: Stop
     control: Control | None = None
+    hessian: Floats | None = None  # A rough one, from the stage before.
+
+    def passed_over(self, surface: Surface) -> Solution | None:
+        """No move at all, if the stage before shows that this one is also too coarse."""
+        if self.hessian is None or not surface.is_too_coarse(surface.zero, self.hessian):
+            return None
+        inverse = np.linalg.pinv(-self.hessian).astype(float)
+        return Solution.unresolved(surface, surface.zero, inverse)
 
 
 def _constant(quadrature: Quadrature, parameters: Floats) -> Quadrature:
@@ -152,6 +162,11 @@ class Solver:
         """Whether any step has been taken on the whole cohort."""
         return self._has_approached or self.steps > 0
 
+    @property
+    def _cheap_steps(self) -> int:
+        """Those to take on gradients between Hessians, which at these ranks cost about ten."""
+        return _CHEAP_STEPS if 2 < self.whole.objective.probe.rank < HIGH_RANK else 0
+
     def _stage(self, tolerance: float) -> _Stage:
         probe = self.whole.objective.probe
         max_nodes = first_node_limit(probe.rank, tolerance)
@@ -189,9 +204,15 @@ class Solver:
         point = ascent.point
         left = most_steps - ascent.steps
         stop = replace(_POLISHED, distance=_POLISHED.distance / 2)
-        at, steps = approach(surface, point.at, point.hessian, stop, left, trusts=False)
-        self.steps += ascent.steps + steps
-        return surface.parameters(at)
+        near = approach(surface, point, stop, left, shrinkage=None)
+        self.steps += ascent.steps + near.steps
+        return surface.parameters(near.end)
+
+    def _after(self, found: Solution | None, stage: _Stage) -> _Stage:
+        """Where Hessians are dear, a stage starts on gradients, with one from the stage before."""
+        if not (self._cheap_steps and found and found.is_stuck and found.inverse.any()):
+            return stage
+        return replace(stage, hessian=-np.linalg.pinv(found.inverse).astype(float))
 
     def _solved(self, solve: Callable[[Floats, _Stage], Solution], parameters: Floats) -> Solution:
         """Solve, and refine the quadrature until it no longer matters."""
@@ -199,8 +220,9 @@ class Solver:
         probe = self.whole.objective.probe
         check = partial(checked, held=self.held, scored=self.scored, split=self.split)
         stage = self._stage(min(self.tolerance, COARSEST_FIT))
+        found = None
         for coarse in self._coarse_stages(stage):
-            found = solve(parameters, coarse)
+            found = solve(parameters, self._after(found, coarse))
             if found.is_interrupted or (self.ran_away and not found.surface.guarded):
                 return found
             if coarse.control and found.failure is None:
@@ -213,7 +235,7 @@ class Solver:
                 break
         largest_shift = LARGEST_SHIFT * (_NOISY if self._is_high_rank else 1)
         for _ in range(_MOST_REFINEMENTS + 1):
-            found = solve(parameters, stage)
+            found = solve(parameters, self._after(found, stage))
             parameters = found.parameters
             refined = probe.with_room(found.quadrature.refined(layout, parameters))
             if found.failure is None:
@@ -229,6 +251,7 @@ class Solver:
             elif not found.is_stuck:
                 break
             stage = replace(stage, choose=partial(_constant, refined))
+        assert found is not None
         return found
 
     def _surface(
@@ -249,55 +272,61 @@ class Solver:
             report=report,
         )
 
-    def _approach(self, surface: Surface, hessian: Floats, stage: _Stage) -> Floats:
-        """From the subsample's estimate and Hessian, to where the cohort's Hessian is to be taken."""
-        size = len(hessian)
-        stop = stage.stop
-        if stage.control:
-            stop = _CARRIED
-        elif self.whole.objective.probe.rank > 2:
-            # Where Hessians are dear, one more gradient is worth the chance of saving one.
-            stop = replace(stop, distance=0.3)
-        shrinkage = min(np.sqrt(size / self.rough_fit.sample.subjects), 0.5)
-        most_steps = min(self.max_steps, 10 + size // 15)
+    def _approach(self, surface: Surface, stage: _Stage, lead: Lead | None) -> Approach | None:
+        """To where the cohort's Hessian is worth taking, if there is a rough one to go by."""
+        size = len(surface.zero)
+        hessian = stage.hessian
+        stop = replace(stage.stop, distance=min(stage.stop.distance, 0.3))
+        shrinkage = 0.5
+        if lead:
+            hessian = lead.curvature * self.whole.size
+            shrinkage = min(np.sqrt(size / lead.subjects), shrinkage)
+            if stage.control:
+                stop = replace(stop, distance=0.1) if lead.is_loose else _CARRIED
+                surface.sharpness = sharpness_for(self.whole.objective.probe.rank, lead.curvature)
+            elif not self._cheap_steps:  # Else a gradient is worth the chance of saving a Hessian.
+                stop = stage.stop
+        if hessian is None:
+            return None
+        most_steps = min(self.max_steps - self.steps, 10 + size // 15 + self._cheap_steps)
+        first = surface.evaluate(surface.zero, hessian)
+        near = approach(surface, first, stop, most_steps, shrinkage=shrinkage)
         self._has_approached = True
-        at, self.steps = approach(
-            surface, surface.zero, hessian, stop, most_steps, shrinkage=shrinkage
-        )
-        return at
+        self.steps += near.steps
+        return near if first.value > -np.inf else None
 
     def _climb(self, parameters: Floats, stage: _Stage) -> Solution:
-        surface = self._surface(parameters, stage)
-        at, first = surface.zero, None
-        if (
-            self.rough_fit.sample is not self.whole
-            and not (self._is_near or self._is_high_rank)
-            and (curvature := self.rough_fit.curvature(parameters)) is not None
-        ):
-            hessian = curvature * self.whole.size
-            at = self._approach(surface, hessian, stage)
-            if surface.is_too_coarse(at, hessian):
-                return Solution.unresolved(surface, at)
-            if has_run_off(surface, at, self.steps):  # There a Hessian needs vast grids.
-                first = surface.evaluate(at, hessian)
-        if first is None or first.value == -np.inf or first.distance <= stage.stop.distance:
-            first = surface.evaluate(at)
+        lead = None
+        if not (self._is_near or self._is_high_rank or self.rough_fit.sample is self.whole):
+            lead = self.rough_fit.lead(parameters, self.whole)
+        surface = self._surface(lead.parameters if lead else parameters, stage)
+        if hopeless := stage.passed_over(surface):
+            return hopeless
+        near = self._approach(surface, stage, lead)
+        if near and near.has_run_off:
+            return self._ended(surface, Ascent(near.point, Ending.EXTREME, 0))
+        if near and self._cheap_steps and surface.is_too_coarse(near.end, near.point.hessian):
+            return Solution.unresolved(surface, near.end, near.point.covariance)
+        first = surface.evaluate(near.end if near else surface.zero)
         if first.value == -np.inf:
             raise DataError(
                 "The likelihood overflows at the starting values. Look for extreme values in the "
                 "data, and in any given as start= or fixed=."
             )
-        left = self.max_steps - self.steps
         ascent = maximise(
             surface,
             surface.arrive(first),
             stage.stop,
-            left,
+            self.max_steps - self.steps,
             self.steps,
             # After earlier steps it is within a few standard errors.
             radius=min(1, 10 / np.sqrt(self.whole.size)) if self._is_near else 1,
             interrupts=lambda at: self._better_order(surface.parameters(at)) is not None,
+            cheap_steps=self._cheap_steps,
         )
+        return self._ended(surface, ascent)
+
+    def _ended(self, surface: Surface, ascent: Ascent) -> Solution:
         self.steps += ascent.steps
         self.ran_away = ascent.ending is Ending.EXTREME
         point = ascent.point
@@ -307,8 +336,11 @@ class Solver:
         ahead = point.at
         if point.is_noisy and failure is None:  # A step with that Hessian cannot be taken on trust.
             if point.distance > _POLISHED.distance:
-                ahead, steps = approach(surface, ahead, point.hessian, _POLISHED, 15, trusts=False)
-                self.steps += steps
+                polished = approach(
+                    surface, surface.evaluate(ahead, point.hessian), _POLISHED, 15, shrinkage=None
+                )
+                ahead = polished.end
+                self.steps += polished.steps
         elif is_near:
             ahead = point.at + surface.bent(point.at, point.newton)
         return Solution(
@@ -324,6 +356,10 @@ class Solver:
 
     def _guard(self, last_step: int, parameters: Floats, stage: _Stage) -> Solution:
         surface = self._surface(parameters, stage, guarded=True)
-        root, steps = find_root(surface, stage.stop, last_step - self.steps)
+        if hopeless := stage.passed_over(surface):
+            return hopeless
+        root, steps = find_root(
+            surface, stage.stop, last_step - self.steps, stage.hessian, self._cheap_steps // 4
+        )
         self.steps += steps
         return root

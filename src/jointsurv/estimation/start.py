@@ -33,6 +33,11 @@ class Start:
     limits: list[extremes.Limit]
     class_metric: Floats  # The metric within a class, for that class's own vector.
 
+    @property
+    def unrepeated(self) -> list[int]:
+        """The places of 1 / sigma for any markers that no subject has twice."""
+        return [x.inverse_sigma for x in self.limits if isinstance(x, extremes.SingleValues)]
+
 
 @dataclass(frozen=True)
 class _Gram:
@@ -121,6 +126,7 @@ class _Starter:
         self.random_metric, self.random_reach = np.eye(n_random), np.ones(n_random)
         self.random_covariance = np.eye(n_random)
         self.limits: list[extremes.Limit] = []
+        self.singles: list[extremes.SingleValues] = []
         # A product of two columns is this much smaller in the mean over latent classes.
         self.overlap = layout.class_scales.T @ layout.class_scales / layout.n_classes
         self.with_thresholds = np.zeros((size, size))
@@ -183,6 +189,31 @@ class _Starter:
         covariance = gram.means[fixed, fixed] - np.outer(gram.means[0, fixed], gram.means[0, fixed])
         self.limits += extremes.of_marker(
             self.layout, marker, covariance, means[random, random], means[0, 1]
+        )
+        if self._lacks_repeats(marker, gram.count):
+            self.singles.append(
+                extremes.SingleValues.of(self.layout, marker, means[random, random])
+            )
+
+    def _lacks_repeats(self, marker: MarkerModel, count: int) -> bool:
+        """Whether no subject has two values with which to part a free error from normal effects."""
+        layout = self.layout
+        is_held = any(
+            where.start <= k < where.stop
+            for where in (marker.own, layout.random)
+            for k in self.held
+        )
+        if (
+            is_held
+            or layout.n_classes > 1
+            or not (marker.family.is_normal and marker.columns.random)
+        ):
+            return False
+        is_few = count <= sum(self.shards.map(len))
+        return (
+            is_few
+            and layout.n_factors > 0
+            and max(self.shards.map(extremes.most_values, marker)) < 2
         )
 
     def _add_scale(self, marker: MarkerModel, scale: ScaleModel, sigma: float) -> None:
@@ -269,6 +300,7 @@ class _Starter:
         self.parameters[list(cause.intercepts)] = np.log((events or 1) / exposure)
         self.limits += far_origin.limits(self.layout, self.shards, cause)
         self.limits += extremes.of_cause(cause, gram.means)
+        self.singles = [each.with_cause(cause, gram.means) for each in self.singles]
 
 
 def _inverse(gram: Floats) -> Floats:
@@ -288,7 +320,8 @@ def find_start(layout: Layout, shards: Shards[Cohort], held: Collection[int]) ->
         starter.add_cause(cause, starter.effects(root))
     metric = starter.metric * starter.overlap
     in_class = starter.metric + starter.with_thresholds + starter.with_thresholds.T
-    return Start(starter.parameters, metric, starter.reach, root, starter.limits, in_class)
+    limits = [*starter.singles, *starter.limits]
+    return Start(starter.parameters, metric, starter.reach, root, limits, in_class)
 
 
 def scattered(layout: Layout, start: Start, count: int) -> Sequence[Floats]:

@@ -10,15 +10,15 @@ import numpy as np
 from jointsurv.arrays import Floats, Mask
 from jointsurv.estimation.control import Control, Pass
 from jointsurv.estimation.extremes import extreme
-from jointsurv.estimation.optimiser import Point
 from jointsurv.estimation.parametrisation import Parametrisation
 from jointsurv.estimation.penalty import Penalty
+from jointsurv.estimation.quadratic import Point
 from jointsurv.estimation.start import Start
 from jointsurv.estimation.uncertainty import sums_with_spread
 from jointsurv.likelihood.backend import Derivative
 from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.objective import Objective, Sums
-from jointsurv.likelihood.quadrature import Quadrature
+from jointsurv.likelihood.quadrature import Quadrature, sharpness_for
 from jointsurv.spec.distributions import Normal
 
 # The time rule is chosen anew after the parameters have moved this far.
@@ -115,6 +115,7 @@ class Surface:
         self._report = report
         self.layout = sample.objective.layout
         self.guarded = guarded
+        self.sharpness = sharpness_for(sample.objective.probe.rank)
         self._is_random_free = parametrisation.frees(self.layout.random)
         self._origin = parametrisation.coordinates(parameters)
         moving = np.ones(len(self._origin), dtype=bool) if moving is None else moving
@@ -125,9 +126,8 @@ class Surface:
         self._axes = np.zeros((len(moving), len(scale)))
         self._axes[moving] = np.linalg.solve(root, np.diag(1 / scale)).T
         random = self.layout.random
-        self._in_covariance = np.isin(
-            parametrisation.places[moving], range(random.start, random.stop)
-        )
+        self._places = parametrisation.places[moving]
+        self._in_covariance = np.isin(self._places, range(random.start, random.stop))
         self._kept: _Place | None = None
         self._anchor: _Anchor | None = None
         self.zero = self._chosen_at = np.zeros(len(scale))
@@ -164,26 +164,33 @@ class Surface:
         self, parameters: Floats, wanted: Collection[Derivative], split: bool
     ) -> tuple[Sums, Sums | None]:
         """The cohort's, and the part of them that is a control's correction."""
-        objective, quadrature = self.sample.objective, replace(self.quadrature, split=split)
+        objective = self.sample.objective
+        quadrature = replace(self._in_use, split=split)
         if self._scoring and "hessian" in wanted:
             sums, spread = sums_with_spread(objective, parameters, quadrature, repeats=True)
             return replace(sums, hessian=-spread.by_subject), None
         sums = objective.sums(parameters, quadrature, wanted)
         if not self.control:
             return sums, None
-        correction = self.control.correction(parameters, quadrature, wanted)
-        return Sums.total([sums, correction]), correction
+        if "hessian" in wanted:
+            correction = self.control.correction(parameters, quadrature, wanted)
+            return Sums.total([sums, correction]), correction
+        latest = self.control.latest(parameters, quadrature)
+        return Sums.total([sums, latest]) if latest else sums, None
 
     def _with_barrier(self, sums: Sums, parameters: Floats) -> Sums:
-        """Plus a multiple of the log determinant of the covariance's Cholesky factor."""
-        places = self.layout.random.start + np.arange(self.layout.n_factors)
-        diagonal = parameters[places]
+        """Plus a multiple of the logs of each sigma and of the Cholesky factor's diagonal."""
+        layout = self.layout
+        inverse_sigmas = [marker.own.start for marker in layout.markers if marker.family.is_normal]
+        places = np.array([*(layout.random.start + np.arange(layout.n_factors)), *inverse_sigmas])
+        weights = self._barrier * np.repeat([1, -1], [layout.n_factors, len(inverse_sigmas)])
+        values = parameters[places]
         gradient = sums.gradient.copy()
         hessian = sums.hessian.copy()
-        gradient[places] += self._barrier / diagonal
+        gradient[places] += weights / values
         if hessian.size:
-            hessian[places, places] -= self._barrier / diagonal**2
-        value = sums.value + self._barrier * float(np.log(np.abs(diagonal)).sum())
+            hessian[places, places] -= weights / values**2
+        value = sums.value + float(weights @ np.log(np.abs(values)))
         return replace(sums, value=value, gradient=gradient, hessian=hessian)
 
     def equations(self, sums: Sums) -> tuple[Floats, Floats]:
@@ -203,7 +210,7 @@ class Surface:
         wanted: list[Derivative] = ["hessian" if hessian is None else "gradient"]
         sums, correction = self.sums(parameters, wanted, self.guarded)
         point = self._point(at, sums, hessian)
-        if correction is None or hessian is not None or point.value == -np.inf or sums.variance > 0:
+        if correction is None or point.value == -np.inf or sums.variance > 0:
             return point
         distortion = self._distortion(at, point.hessian, correction)
         point = replace(point, is_doubtful=distortion > _MOST_DISTORTION)
@@ -212,7 +219,7 @@ class Surface:
 
     @property
     def _in_use(self) -> Quadrature:
-        return replace(self.quadrature, split=self.guarded)
+        return replace(self.quadrature, split=self.guarded, sharpness=self.sharpness)
 
     def _point(self, at: Floats, sums: Sums, hessian: Floats | None) -> Point:
         unit = self.sample.unit
@@ -250,13 +257,13 @@ class Surface:
         return float(np.abs(self._shares(at, hessian, part)).max(initial=0) / 2)
 
     def is_too_coarse(self, at: Floats, hessian: Floats) -> bool:
-        """Whether a Hessian there would be doubtful, judged from a rough one and the control."""
+        """Whether a Hessian there would surely be doubtful, by a rough one and the control."""
         if not self.control:
             return False
         correction = self.control.correction(self.parameters(at), self._in_use, ["hessian"])
         return (
             correction.value > -np.inf
-            and self._distortion(at, hessian, correction) > _MOST_DISTORTION
+            and self._distortion(at, hessian, correction) > 2 * _MOST_DISTORTION
         )
 
     def _carried(self, at: Floats) -> Point | None:
@@ -325,6 +332,10 @@ class Surface:
             bend += np.linalg.solve(slopes @ slopes.T + damping * np.eye(len(bend)), pull)
         bent = step.copy()
         bent[own] += bend
+        for place in self._start.unrepeated:  # Its ridge is straight in the square of sigma too.
+            share = self.jacobian(at)[place] @ step / self.parameters(at)[place]
+            ratio = np.sqrt(1 - 2 * np.clip(share, -1, 0.3))
+            bent[self._places == place] *= 2 / (ratio * (1 + ratio))
         return bent
 
     def extreme(self, at: Floats) -> str | None:
@@ -337,15 +348,22 @@ class Surface:
     def reach(self, at: Floats, step: Floats) -> float:
         return float(self.changes(at, step).max(initial=0))
 
+    def reach_beside_covariance(self, at: Floats, step: Floats) -> float:
+        changes = self.changes(at, step)
+        if isinstance(self.layout.distribution, Normal):
+            changes[self.layout.random] = 0
+        return float(changes.max(initial=0))
+
     def arrive(self, point: Point) -> Point:
         parameters = self.parameters(point.at)
         self._report(parameters, point.value * self.sample.unit)
         if np.linalg.norm(point.at - self._chosen_at) < _STALE:
             return point
-        self._chosen_at, before = point.at, self.quadrature
-        self.quadrature = self._chosen(parameters)
-        if self.quadrature == before:
+        self._chosen_at = point.at
+        before = self.quadrature
+        if before.serves_for(chosen := self._chosen(parameters)):
             return point
+        self.quadrature = chosen
         anew = self.evaluate(point.at, point.hessian if point.is_rough else None)
         if anew.value > -np.inf:
             return anew

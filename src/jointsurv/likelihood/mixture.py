@@ -196,7 +196,7 @@ class Posterior:
     @property
     def variance(self) -> Floats | float:
         """At most that of each log integral's random error, which only spheres have."""
-        if not any(np.count_nonzero(result.error) for result in flattened(*self.results)):
+        if not any(np.any(result.error) for result in flattened(*self.results)):
             return 0.0
         return self.mean(lambda result: np.asarray(result.error)) ** 2
 

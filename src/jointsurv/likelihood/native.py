@@ -63,7 +63,8 @@ class Native:
         if quadrature.split:
             parameters = self._split.extended(parameters)
         weights, survival = self.cohort.weights, np.zeros(len(self.cohort))
-        cancels = "hessian" in wanted and not self.integrand.markers.channels
+        for_hessian = quadrature.sharpness is not None or "hessian" in wanted
+        cancels = for_hessian and not self.integrand.markers.channels
         with np.errstate(all="ignore"):
             above, found = numerator.differentiated(
                 parameters,

@@ -23,6 +23,7 @@ COARSEST_FIT = 1e-4  # Past this the Hessian is too rough for Newton steps to se
 HIGH_RANK = kernel.MIN_SPHERE_RANK
 _FINEST = 1e-13
 _FACTOR = 20  # Between one tolerance and the next.
+_USUAL_CURVATURE = 0.05
 _PROBES = 48
 _PEAKS_RANK = 3  # Past this, room for further peaks would make every subject's grid vast.
 
@@ -39,6 +40,7 @@ class Quadrature:
     max_nodes: float = MAX_NODES
     grid_order: int | None = None  # The same on every axis, in place of the tolerance.
     split: bool = False  # Whether time before entry is integrated apart, which gives U-.
+    sharpness: float | None = None  # See `sharper`. If it is given, gradients have it too.
 
     def integrate(
         self,
@@ -63,7 +65,13 @@ class Quadrature:
         Such markers make the information a small difference of large terms. They also make the
         grid small, so at a low rank a finer one costs little.
         """
-        return replace(self, tolerance=self.tolerance / _FACTOR) if rank < HIGH_RANK else self
+        tolerance = self.tolerance / (self.sharpness or _FACTOR)
+        return replace(self, tolerance=tolerance) if rank < HIGH_RANK else self
+
+    def serves_for(self, other: "Quadrature") -> bool:
+        """Whether it is the same, or has a time rule too little finer for a change to pay."""
+        is_close = other.rule.order <= self.rule.order <= 1.4 * other.rule.order
+        return is_close and self == replace(other, rule=replace(other.rule, order=self.rule.order))
 
     def noise(self, rank: int, subjects: float) -> float:
         """How far the log-likelihood may jump, or its changes differ from its gradient's."""
@@ -80,6 +88,18 @@ class Quadrature:
         tolerance = max(self.tolerance / _FACTOR, _FINEST)
         finer = replace(self, tolerance=tolerance, max_nodes=min(4 * self.max_nodes, MAX_NODES))
         return finer.finer_in_time(layout, parameters)
+
+
+def sharpness_for(rank: int, curvature: Floats | None = None) -> float:
+    """Given any rough Hessian for one subject, in the optimiser's scaled coordinates.
+
+    A Hessian's error, which goes as about the tolerance to the power 2/3, must be small beside its
+    least curvature. Past two directions a finer grid is dear, and waits until it is needed.
+    """
+    if curvature is None or rank > 2:
+        return _FACTOR
+    least = np.linalg.eigvalsh(-curvature).min(initial=_USUAL_CURVATURE)
+    return _FACTOR * min(float(_USUAL_CURVATURE / max(least, 1e-9)) ** 1.5, 100)
 
 
 def first_node_limit(rank: int, tolerance: float) -> float:
