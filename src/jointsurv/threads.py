@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -17,6 +17,18 @@ from jointsurv.errors import ModelError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class lazy(Generic[T, R]):
+    """A cached property for a shard. Before Python 3.12, functools' holds one lock for all."""
+
+    def __init__(self, compute: Callable[[T], R]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: T, owner: type | None = None) -> R:
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 @dataclass(frozen=True)
@@ -50,11 +62,22 @@ def within(allowed: Budget) -> Iterator[None]:
         _budget.reset(token)
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """Free one large block that was never touched.
+
+    glibc then reuses smaller ones. Until then it gives each shard's arrays back to the system and
+    faults them in again, which stalls every thread.
+    """
+    np.empty(30 * 2**20, dtype=np.uint8)
+
+
 @contextmanager
 def using_threads(threads: int | None) -> Iterator[None]:
     """Let the enclosed code use this many threads. None means one for each available core."""
     if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
         raise ModelError(f"threads must be a whole number, at least 1, or None, not {threads!r}.")
+    _keep_freed_memory()
     with within(replace(budget(), threads=min(int(threads or available_cores()), 1024))):
         yield
 
@@ -114,3 +137,10 @@ def threaded_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
             return list(pool.map(unless_cancelled, items))
         finally:
             stopped.set()
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """For many short NumPy calls. Threads would spend longer passing the GIL than they saved."""
+    with within(replace(budget(), threads=1)):
+        yield

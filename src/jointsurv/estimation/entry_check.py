@@ -5,7 +5,7 @@ bench/guard.py is the simulation that chose the two thresholds.
 """
 
 import numpy as np
-from scipy.linalg import block_diag, pinvh
+from scipy.linalg import block_diag
 from scipy.special import chdtrc
 
 from jointsurv.arrays import Floats
@@ -22,6 +22,7 @@ MATERIAL = 0.5  # In the maximum's standard errors.
 _LEAST_SHARE = 1e-3
 # The test has no power over fewer clusters than this, so it then takes subjects as independent.
 _ENOUGH_CLUSTERS = 200
+_MOST_DISCOUNT = 0.3
 
 
 def applies(layout: Layout, census: Census) -> bool:
@@ -50,7 +51,8 @@ def _test(maximum: Solution, exact: bool) -> tuple[float, int]:
         found = surface.sums(maximum.parameters, ["hessian"], split=True)[0]
         slopes = -chain[split.places].T @ found.before_hessian @ chain @ maximum.inverse / unit
     else:
-        slopes = products[size:, :size] @ pinvh(products[:size, :size])
+        inverse = np.linalg.pinv(products[:size, :size], 1e-13, hermitian=True)
+        slopes = products[size:, :size] @ inverse
     variances, axes = np.linalg.eigh(maximum.inverse)
     residual = (axes * np.sqrt(variances)).T @ np.hstack([-slopes, np.eye(size)])
     shares, directions = np.linalg.eigh(residual @ products @ residual.T)
@@ -65,8 +67,14 @@ def p_value(statistic: float, df: int) -> float:
 
 
 def may_reject(maximum: Solution) -> bool:
-    """A screen that takes no further pass over the cohort."""
-    return p_value(*_test(maximum, exact=False)) < LEVEL
+    """A screen that takes no further pass over the cohort.
+
+    With few subjects for each parameter, regression fits some of the noise, and inflates every
+    degree of freedom. This takes off less than the test itself would.
+    """
+    statistic, df = _test(maximum, exact=False)
+    crowding = (len(maximum.at) + df) / maximum.surface.sample.subjects
+    return p_value(max(statistic - df * min(4 * crowding, _MOST_DISCOUNT), 0), df) < LEVEL
 
 
 def test(maximum: Solution) -> tuple[float, int]:

@@ -50,7 +50,7 @@ from jointsurv.likelihood.quadrature import (
     check_tolerance,
     first_node_limit,
 )
-from jointsurv.threads import serial_blas
+from jointsurv.threads import on_one_thread, serial_blas
 
 _NO_SPREAD = 1e-4  # A sandwich's variance, as a share of the model's.
 _UNGUARDED = (
@@ -91,6 +91,18 @@ class FitOptions:
             raise ModelError("n_starts must be at least 1, and max_steps at least 0.")
 
 
+def _record(
+    checkpoint: Checkpoint | None,
+    advance: Callable[[str], None],
+    guarded: bool,
+    parameters: Floats,
+    loglik: float,
+) -> None:
+    if checkpoint:
+        checkpoint.save("guarded" if guarded else "likelihood", parameters)
+    advance("entry guard" if guarded else f"log-likelihood {loglik:.3f}")
+
+
 class _Fitting:
     def __init__(
         self,
@@ -103,12 +115,12 @@ class _Fitting:
         self.layout = layout
         self.census = census
         self.options = options
-        self.advance = advance
         self.held = constraints.held_values(layout, options.fixed)
         refuse_empty(layout, shards, census, self.held)
         refuse_few_clusters(shards)
         self.parametrisation = Parametrisation(layout.parameters, self.held)
-        self.start = find_start(layout, shards, self.held)
+        with on_one_thread():
+            self.start = find_start(layout, shards, self.held)
         objective = Objective(layout, shards, options.backend)
         cost.refuse_high_rank(objective, options.max_rank)
         unit = census.weight / census.subjects if options.se == "robust" else 1.0
@@ -126,6 +138,9 @@ class _Fitting:
         self.checks_entry = options.estimator != "likelihood" and entry_check.applies(
             layout, census
         )
+        self.checkpoint = None
+        if options.checkpoint is not None:
+            self.checkpoint = Checkpoint(options.checkpoint, layout, self.held, census)
         self.solver = Solver(
             self.whole,
             self.rough_fit,
@@ -134,14 +149,12 @@ class _Fitting:
             options.max_steps,
             scored=self.checks_entry or options.se == "robust" or options.estimator == "guarded",
             split=self.checks_entry,
-            report=self.record,
+            # A method here would make a cycle, and keep the cohort's memory after the fit.
+            report=partial(_record, self.checkpoint, advance),
             smooths=options.strengths is None,
         )
         self.labels = ClassLabels(layout, self.start.class_metric)
         self.search: Search | None = None
-        self.checkpoint = None
-        if options.checkpoint is not None:
-            self.checkpoint = Checkpoint(options.checkpoint, layout, self.held, census)
 
     @cached_property
     def given(self) -> dict[int, float]:
@@ -181,11 +194,6 @@ class _Fitting:
                 return best
             return self.labels.from_largest(best, self.whole.objective.cohorts, self.held)
         return constraints.in_order(layout, self.rough_fit.explore(candidates), self.held)
-
-    def record(self, guarded: bool, parameters: Floats, loglik: float) -> None:
-        if self.checkpoint:
-            self.checkpoint.save("guarded" if guarded else "likelihood", parameters)
-        self.advance("entry guard" if guarded else f"log-likelihood {loglik:.3f}")
 
     def announced_start(self) -> Floats:
         if self.options.progress is False or self.options.backend != "native":

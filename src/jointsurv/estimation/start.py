@@ -12,16 +12,20 @@ import numpy as np
 from jointsurv.arrays import Floats
 from jointsurv.data.cohort import Cohort
 from jointsurv.data.shards import Shards
+from jointsurv.data.spells import Spells
 from jointsurv.design.latent import Membership
 from jointsurv.design.layout import Layout
 from jointsurv.design.marker import MarkerModel
-from jointsurv.design.points import Points
+from jointsurv.design.points import Pieces, Points
 from jointsurv.design.process import Process
+from jointsurv.design.processes import Exposure
 from jointsurv.design.scale import ScaleModel
 from jointsurv.errors import DataError
 from jointsurv.estimation import extremes, far_origin
 from jointsurv.estimation.identification import refuse_collinear
 from jointsurv.spec.families.gaussian import ScaledGaussian
+
+_FEW_COLUMNS = 10
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,10 @@ class _Gram:
     @classmethod
     def of(cls, columns: Floats, sums: Floats) -> "_Gram":
         largest = np.maximum(columns.max(axis=1, initial=0), -columns.min(axis=1, initial=0))
-        with np.errstate(all="ignore"):
-            return cls(columns @ columns.T, largest, columns.shape[1], sums)
+        with np.errstate(all="ignore"):  # BLAS is slow at one product of so few, long columns.
+            is_few = 0 < len(columns) < _FEW_COLUMNS
+            products = np.array([columns @ c for c in columns]) if is_few else columns @ columns.T
+        return cls(products, largest, columns.shape[1], sums)
 
     def __add__(self, other: "_Gram") -> "_Gram":
         largest, count = np.maximum(self.largest, other.largest), self.count + other.count
@@ -100,22 +106,26 @@ def _membership_gram(cohort: Cohort, membership: Membership) -> _Gram:
     return _Gram.of(membership.matrix(cohort), np.empty(0))
 
 
-def _hazard_gram(cohort: Cohort, layout: Layout, process: Process) -> _Gram:
-    """Of the columns of its terms, at the ends and the middles of its spells.
-
-    Sums are the events and the time at risk.
-    """
-    spells, weights = process.exposure.spells(cohort), cohort.case_weights
-    if layout.spec.entry.ignores and process.exposure.selects:
+def _at_risk(cohort: Cohort, layout: Layout, exposure: Exposure) -> Spells:
+    spells = exposure.spells(cohort)
+    if layout.spec.entry.ignores and exposure.selects:
         spells = spells.from_origin(cohort.origin)
-    spells = spells.where(spells.stop > spells.start)
+    return spells.where(spells.stop > spells.start)
+
+
+def _hazard_gram(
+    cohort: Cohort, layout: Layout, exposure: Exposure, columns: Sequence[Pieces]
+) -> _Gram:
+    """At the ends and the middles of the spells. The sum is the time at risk."""
+    spells = _at_risk(cohort, layout, exposure)
     halves = replace(spells, stop=(spells.start + spells.stop) / 2)
-    columns = [term.pieces for term in process.predictor]
-    matrix = np.hstack([Points.at_stops(cohort, each).matrix(columns) for each in (spells, halves)])
-    events = weights[process.events(cohort).subject].sum()
-    return _Gram.of(
-        matrix, np.array([events, weights[spells.subject] @ (spells.stop - spells.start)])
-    )
+    at_risk = np.array([cohort.case_weights[spells.subject] @ (spells.stop - spells.start)])
+    ends, middles = (Points.at_stops(cohort, each).matrix(columns) for each in (spells, halves))
+    return _Gram.of(ends, at_risk) + _Gram.of(middles, np.zeros(1))
+
+
+def _events(cohort: Cohort, process: Process) -> float:
+    return float(cohort.case_weights[process.events(cohort).subject].sum())
 
 
 class _Starter:
@@ -126,6 +136,7 @@ class _Starter:
         self.random_metric, self.random_reach = np.eye(n_random), np.ones(n_random)
         self.random_covariance = np.eye(n_random)
         self.limits: list[extremes.Limit] = []
+        self._hazard_grams: dict[tuple[Exposure, tuple[Pieces, ...]], _Gram] = {}
         self.singles: list[extremes.SingleValues] = []
         # A product of two columns is this much smaller in the mean over latent classes.
         self.overlap = layout.class_scales.T @ layout.class_scales / layout.n_classes
@@ -278,7 +289,11 @@ class _Starter:
 
     def add_cause(self, cause: Process, effects: Floats) -> None:
         """The log hazard's derivatives by the cause's parameters are averaged over z."""
-        gram = reduce(_Gram.__add__, self.shards.map(_hazard_gram, self.layout, cause))
+        key = cause.exposure, tuple(term.pieces for term in cause.predictor)
+        if key not in self._hazard_grams:
+            grams = self.shards.map(_hazard_gram, self.layout, *key)
+            self._hazard_grams[key] = reduce(_Gram.__add__, grams)
+        gram = self._hazard_grams[key]
         if not gram.count:
             raise DataError(
                 f"No subject is seen to spend any time at risk of the {cause.exposure.noun} "
@@ -296,8 +311,8 @@ class _Starter:
         place = f"the hazard of the {cause.exposure.noun} '{cause.label}', while anyone is at risk"
         means = means * self.overlap[where, where]
         refuse_collinear(means[np.ix_(free, free)], [names[k][1] for k in free], place)
-        events, exposure = gram.sums
-        self.parameters[list(cause.intercepts)] = np.log((events or 1) / exposure)
+        events = sum(self.shards.map(_events, cause))
+        self.parameters[list(cause.intercepts)] = np.log((events or 1) / gram.sums[0])
         self.limits += far_origin.limits(self.layout, self.shards, cause)
         self.limits += extremes.of_cause(cause, gram.means)
         self.singles = [each.with_cause(cause, gram.means) for each in self.singles]

@@ -78,7 +78,8 @@ class Plan:
         self.places: Ints = np.hstack([shared, places])
         self._constants = Points.at(cohort, cohort.entry).matrix([*constants][1:]).T.copy()
         self._linear = _linear(channels, len(cohort))
-        self._roots = np.hstack([part.roots for part in squares]) if squares else None
+        roots = [part.roots for part in squares]
+        self._roots = np.hstack(roots) if len(roots) > 1 else next(iter(roots), None)
 
     def _compiled(self, channel: RowSum) -> kernel.Channel:
         table = self._tables.index(channel.table)

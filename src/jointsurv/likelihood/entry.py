@@ -36,12 +36,11 @@ class EntrySplit:
         """The split vector."""
         return np.append(parameters, np.zeros(len(self.places)))
 
-    def chain(self, split: bool) -> Floats:
-        """The matrix from the split vector to the parameters and their copies, or the identity."""
-        chain = np.eye(self._size + len(self.places) * split)
-        if split:
-            chain[np.arange(self._size, len(chain)), self.places] = 1
-        return chain
+    def sources(self, places: Ints) -> tuple[Ints, Ints]:
+        """Pairs of one of these parameters or copies, and a term of it in the split vector."""
+        copies = np.flatnonzero(places >= self._size)
+        originals = self.places[places[copies] - self._size]
+        return np.append(np.arange(len(places)), copies), np.append(places, originals)
 
     def before_entry(self, predictor: Predictor) -> Predictor:
         copies = self._copies

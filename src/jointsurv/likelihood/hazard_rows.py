@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from jointsurv.design.time_rule import Nodes, TimeRule
 from jointsurv.kernel import ONE, Table
 from jointsurv.likelihood.builder import RowSum
 from jointsurv.likelihood.entry import EntrySplit
+from jointsurv.threads import lazy
 
 
 class HazardRows:
@@ -34,7 +34,7 @@ class HazardRows:
         self._separated = [separate(process.predictor, cohort) for process in processes]
         self._functions = list(dict.fromkeys(f for each in self._separated for f in each if f))
 
-    @cached_property
+    @lazy
     def _cuts(self) -> tuple[Cuts, Cuts]:
         cohort = self._cohort
         hazards = [process.predictor for process in self.processes]
@@ -56,7 +56,7 @@ class HazardRows:
         columns = points.matrix(list(hazard))
         return np.array([group_sums(points.subject, c, len(self._cohort)) for c in columns])
 
-    @cached_property
+    @lazy
     def _event_terms(self) -> list[Floats]:
         return list(map(self._at_events, self.processes, self._separated))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from jointsurv.likelihood.hazard_rows import HazardRows, Stretch
 from jointsurv.likelihood.marker_rows import MarkerRows
 from jointsurv.likelihood.mixture import Chain, Member, Mixture, Paths
 from jointsurv.likelihood.scales.member import ScaledMember
+from jointsurv.threads import lazy
 
 
 class Future(NamedTuple):
@@ -44,11 +44,11 @@ class Integrand:
         self._selecting = [hazards for hazards in self._hazards if hazards.exposure.selects]
         self._plans: dict[tuple[tuple[Stretch, ...], bool], Plan] = {}
 
-    @cached_property
+    @lazy
     def markers(self) -> MarkerRows:
         return MarkerRows(self.layout, self.cohort)
 
-    @property
+    @lazy
     def rank(self) -> int:
         """The directions of the random effects that need quadrature."""
         return self._rank([Stretch(hazards) for hazards in self._hazards], with_markers=True)
@@ -84,7 +84,6 @@ class Integrand:
         rows: dict[object, Table] = dict(self.markers.tables) if with_markers else {}
         rows.update(tables.items())
         problem = plan.problem(rows, future.panel_integrals if future else None)
-        chain = self._split.chain(any(stretch.before_entry for stretch in tables))
         channels = {
             (process.label, stretch.before_entry): place
             for stretch in tables
@@ -92,7 +91,7 @@ class Integrand:
             for process, place in zip(stretch.hazards.processes, plan.reading(stretch), strict=True)
         }
         members = [
-            [Member(problem, Chain(scale[places, None] * chain[places]))]
+            [Member(problem, Chain(self._split, places, scale))]
             for scale, places in zip(self._split.scales, plan.places, strict=True)
         ]
         if with_markers and self.markers.scales:

@@ -28,6 +28,7 @@ class Tally:
     of_kind: Smooth
     hessian: Callable[[Floats, Floats], Floats]
     counts: Any  # Subjects by kinds, and sparse if there are several.
+    totals: Floats  # Of the counts, with subjects' weights.
 
 
 class MarkerRows:
@@ -56,7 +57,8 @@ class MarkerRows:
             if isinstance(part, Remainder):
                 hessian = part.hessian or partial(weighted_hessian, part.of_kind)
                 counts = self._counts(part, subject)
-                self.tallies.append(Tally(marker.own, part.of_kind, hessian, counts))
+                totals = cohort.case_weights @ counts
+                self.tallies.append(Tally(marker.own, part.of_kind, hessian, counts, totals))
             else:
                 argument = _argument(part, [*separated.values()], columns, marker.own_terms)
                 if scale:

@@ -20,16 +20,23 @@ from jointsurv.arrays import Floats, Ints, group_sums, owners
 from jointsurv.data import _marshal
 from jointsurv.design.classes import ClassOdds
 from jointsurv.likelihood.backend import Derivative, Derivatives
+from jointsurv.likelihood.entry import EntrySplit
 from jointsurv.likelihood.quadrature import Quadrature
 
 
 class Chain:
     """A sparse matrix. The kernel's parameters are it times the model's, or the split vector."""
 
-    def __init__(self, matrix: Floats) -> None:
-        self._size = len(matrix)
-        self._model, self._kernel = map(np.ascontiguousarray, np.nonzero(matrix.T))
-        self._factors = matrix[self._kernel, self._model]
+    def __init__(self, split: EntrySplit, places: Ints, scales: Floats) -> None:
+        """`places` are among the model's parameters and their copies, as are the `scales`."""
+        of_kernel, of_model = split.sources(places)
+        factors = scales[places][of_kernel]
+        order = np.argsort(of_model, kind="stable")
+        order = order[factors[order] != 0]
+        self._size = len(places)
+        self._kernel = of_kernel[order]
+        self._model = of_model[order]
+        self._factors = factors[order]
 
     def _within(self, width: int) -> tuple[Ints, Ints, Floats]:
         """Its elements in the first columns. Unless asked for, a split is left at zero."""

@@ -27,11 +27,9 @@ class Native:
     def __init__(self, cohort: Cohort, layout: Layout) -> None:
         self.cohort = cohort
         self.integrand = Integrand(layout, cohort)
-        self.rank = self.integrand.rank  # Finding it refuses one that is too high.
         self._split = EntrySplit(layout)
         self._is_late = cohort.entry > cohort.origin
         self._divides = layout.spec.entry.divides and self._is_late.any()
-        self._totals = [cohort.case_weights @ t.counts for t in self.integrand.markers.tallies]
         self._ready: _Ready | None = None
 
     def on(self, rule: TimeRule, split: bool = False) -> "Native":
@@ -68,7 +66,7 @@ class Native:
         with np.errstate(all="ignore"):
             above, found = numerator.differentiated(
                 parameters,
-                quadrature.sharper(self.rank) if cancels else quadrature,
+                quadrature.sharper(self.integrand.rank) if cancels else quadrature,
                 wanted,
                 weights,
             )
@@ -89,15 +87,15 @@ class Native:
     ) -> Floats:
         """Adds their derivatives to those found, and returns their values."""
         values = np.zeros(len(self.cohort))
-        for part, totals in zip(self.integrand.markers.tallies, self._totals, strict=True):
+        for part in self.integrand.markers.tallies:
             own = parameters[part.own]
             values += part.counts.dot(part.of_kind(own))
             if not wanted or not len(own):
                 continue
             slopes = jacobian(part.of_kind, own)
-            found.gradient[part.own] += totals @ slopes
+            found.gradient[part.own] += part.totals @ slopes
             if "hessian" in wanted:
-                found.hessian[part.own, part.own] += part.hessian(own, totals)
+                found.hessian[part.own, part.own] += part.hessian(own, part.totals)
             if "scores" in wanted:
                 found.scores[:, part.own] += part.counts @ slopes
         return values

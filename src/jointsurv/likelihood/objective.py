@@ -98,6 +98,13 @@ def _sums(
         return Sums.of(backend.evaluate(parameters, quadrature, wanted), backend.cohort.weights)
 
 
+def _ready_with_sums(
+    backend: Backend, parameters: Floats, quadrature: Quadrature, wanted: Collection[Derivative]
+) -> tuple[Backend, Sums]:
+    ready = backend.on(quadrature.rule, quadrature.split)
+    return ready, _sums(ready, parameters, quadrature, wanted)
+
+
 class Objective:
     def __init__(self, layout: Layout, cohorts: Shards[Cohort], backend: str = "native") -> None:
         if backend not in BACKENDS:
@@ -139,7 +146,15 @@ class Objective:
         once: bool = False,
     ) -> Sums:
         """With `once`, each shard's time nodes are dropped as soon as they are used."""
-        shards = self.shards if once else self.ready(quadrature.rule, quadrature.split)
+        key = quadrature.rule, quadrature.split
+        is_new = not once and (self._ready is None or self._ready[0] != key)
+        if is_new and isinstance(self.shards, LocalShards) and self._has_room(quadrature.rule):
+            # One thread then lays out nodes, which holds the GIL, while the others integrate.
+            self._ready = None
+            both = self.shards.map(_ready_with_sums, parameters, quadrature, wanted)
+            self._ready = key, LocalShards([ready for ready, _ in both])
+            return Sums.total([sums for _, sums in both])
+        shards = self.shards if once else self.ready(*key)
         return Sums.total(shards.map(_sums, parameters, quadrature, wanted))
 
     @cached_property

@@ -14,6 +14,7 @@ from jointsurv.design.parameters import Params
 from jointsurv.errors import ModelError, refusal
 from jointsurv.likelihood.backend import Backend, Derivative
 from jointsurv.likelihood.integrand import Integrand
+from jointsurv.likelihood.native import Native
 from jointsurv.likelihood.objective import Objective
 from jointsurv.likelihood.quadrature import Quadrature, check_tolerance, falls_short
 from jointsurv.threads import using_threads
@@ -41,6 +42,7 @@ class Likelihood:
         self._ids = cohort.ids
         self._shards = shards
         self._objective = Objective(layout, shards, backend)
+        self._objective.shards.map(_refuse_bad_values)
         self.threads = threads
         self.tolerance = tolerance
 
@@ -136,6 +138,12 @@ class Likelihood:
         numerator, survival = self._by_subject(self._objective.probe.verified, parameters).T
         columns = {"log_numerator": numerator, "log_entry_survival": survival}
         return pd.DataFrame(columns | {"loglik": numerator - survival}, self._ids)
+
+
+def _refuse_bad_values(shard: Backend) -> None:
+    """Now, and not at the first evaluation."""
+    if isinstance(shard, Native):
+        _ = shard.integrand.rank
 
 
 def _within_node_limit(shard: Backend, parameters: Floats, quadrature: Quadrature) -> Floats:

@@ -370,7 +370,9 @@ class Reference:
     def evaluate(
         self, parameters: Floats, quadrature: Quadrature, wanted: Collection[Derivative] = ()
     ) -> Evaluation:
-        chain = self.split.chain(split=True)
+        chain = np.eye(len(self.split.scales[0]))  # A copy is its original plus its own excess.
+        copies = np.arange(len(parameters), len(chain))
+        chain[copies, self.split.places] = 1
         parameters = chain @ self.split.extended(parameters)
         size, weights = len(parameters), self.cohort.case_weights
         logs = np.zeros((2, len(weights)))

@@ -3,6 +3,7 @@
 import ast
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -50,23 +51,26 @@ def call_with(function: Callable[..., Any], call: ast.Call, *first: Any, skip: i
         raise _wrong_arguments(call, str(error).split("() ")[-1]) from None
 
 
+@dataclass
+class _Freezer(ast.NodeTransformer):
+    sample_of: Callable[[str], TrainingValues]
+
+    def visit_Call(self, call: ast.Call) -> ast.expr:
+        self.generic_visit(call)
+        name = function_name(call) or ""
+        if name not in TRANSFORMS | SUMMARIES:
+            return call
+        sample = self.sample_of(ast.unparse(call.args[0]))
+        if name in SUMMARIES:
+            return constant(np.asarray(call_with(SUMMARIES[name], call, sample)).tolist())
+        learnt = call_with(TRANSFORMS[name].learn, call, sample)
+        settings = [ast.keyword(key, constant(value)) for key, value in learnt.items()]
+        return ast.Call(ast.Name(name), call.args[:1], settings)
+
+
 def freeze(text: str, sample_of: Callable[[str], TrainingValues]) -> str:
     """Rewrite each transform with what it learns from the data, and each summary as a number."""
-
-    class Freezer(ast.NodeTransformer):
-        def visit_Call(self, call: ast.Call) -> ast.expr:
-            self.generic_visit(call)
-            name = function_name(call) or ""
-            if name not in TRANSFORMS | SUMMARIES:
-                return call
-            sample = sample_of(ast.unparse(call.args[0]))
-            if name in SUMMARIES:
-                return constant(np.asarray(call_with(SUMMARIES[name], call, sample)).tolist())
-            learnt = call_with(TRANSFORMS[name].learn, call, sample)
-            settings = [ast.keyword(key, constant(value)) for key, value in learnt.items()]
-            return ast.Call(ast.Name(name), call.args[:1], settings)
-
-    return ast.unparse(Freezer().visit(parse.__wrapped__(text)))
+    return ast.unparse(_Freezer(sample_of).visit(parse.__wrapped__(text)))
 
 
 def setting(node: ast.expr, name: str, default: Any) -> Any:
