@@ -271,7 +271,8 @@ class Hessian {
       if (entry.multiplier == kOne || entry.effect == kOne) continue;
       const Vec scale = batch.weight * batch.constant(entry);
       batch.for_loadings(entry.effect, [&](int parameter, int factor, double) {
-        const auto [b, a] = std::minmax(design_->places[parameter], design_->places[entry.multiplier]);
+        const auto [b, a] =
+            std::minmax(design_->places[parameter], design_->places[entry.multiplier]);
         sum_[a][b] += scale * moments.slopes[entry.slot][factor];
       });
     }

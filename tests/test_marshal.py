@@ -37,6 +37,41 @@ def test_roots_keep_the_residuals_of_uncentred_data():
     assert root[2, 2] == pytest.approx(np.linalg.norm(noise), rel=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_roots_of_short_and_collinear_subjects(seed):
+    rng = np.random.default_rng(seed)
+    offsets = np.cumsum([0, *rng.integers(7, size=20)])
+    columns = rng.integers(-2, 3, size=(4, offsets[-1])) / 3
+    columns[2] = columns[0] - columns[1]
+    root = np.zeros((4, 4))
+    for i, values in enumerate(_marshal.cross_product_roots(offsets, columns)):
+        own = columns[:, offsets[i] : offsets[i + 1]]
+        root[np.triu_indices(4)] = values
+        np.testing.assert_allclose(root.T @ root, own @ own.T, atol=1e-13)
+
+
+def test_rounding():
+    values = np.array([1 + 1e-9, 2.1, np.nan, np.inf, 5 - 1e-3])
+    _marshal.snap(values, np.array([1.0, 5.0]), np.array([1e-6, 0.01]), np.array([0, 0, 0, 1, 1]))
+    np.testing.assert_array_equal(values, [1, 2.1, np.nan, np.inf, 5])
+    values = np.array([0.1 * 3, 0.30001, np.nan, -np.inf, 1e305])
+    found = _marshal.near_decimals(values, 1e4, 1e-12, 1e6, 0)
+    np.testing.assert_array_equal(found, [0.3, *values[1:]])
+    values = np.array([np.float32(0.1), 0.1, 3, -0.5, np.nan, np.inf, 1e300])
+    assert np.flatnonzero(_marshal.single_fractions(values)).tolist() == [0, 3]
+
+
+def test_combining_columns_and_adding_shares():
+    rng = np.random.default_rng(0)
+    rows, matrix = rng.normal(size=(5, 4)), rng.normal(size=(4, 3)) * rng.integers(2, size=(4, 3))
+    places = [np.ascontiguousarray(each) for each in np.nonzero(matrix)]
+    found = _marshal.combine_columns(rows, *places, matrix[*places], 3)
+    np.testing.assert_allclose(found, rows @ matrix)
+    totals, rows = np.ones((2, 2)), np.array([[2.0, 4.0], [np.nan, np.inf]])
+    _marshal.add_shares(totals, np.array([0.5, 0.0]), rows)
+    assert (totals.tolist(), rows.tolist()) == ([[2, 3], [1, 1]], [[2, 4], [0, 0]])
+
+
 @pytest.mark.parametrize("power", [1, 2, 6])
 def test_panels_integrate_a_polynomial_with_jumps(power):
     lower, upper = np.array([0.0, 3.0, 1.0]), np.array([5.0, 3.0, 2.5])
@@ -65,6 +100,11 @@ def test_panels_integrate_a_polynomial_with_jumps(power):
         lambda: _marshal.locate(OFFSETS, np.zeros(5), np.array([5]), np.zeros(1)),
         lambda: _marshal.cross_product_roots(OFFSETS, np.zeros((2, 4))),
         lambda: _marshal.cross_product_roots(OFFSETS[:0], np.zeros((2, 0))),
+        lambda: _marshal.snap(np.zeros(1), np.zeros(2), np.zeros(2), np.array([2])),
+        lambda: _marshal.snap(np.zeros(1), np.zeros(2), np.zeros(1), np.array([1])),
+        lambda: _marshal.combine_columns(np.zeros((1, 2)), OFFSETS, OFFSETS, np.zeros(4), 6),
+        lambda: _marshal.combine_columns(np.zeros((1, 6)), OFFSETS, OFFSETS, np.zeros(4), 2),
+        lambda: _marshal.add_shares(np.zeros((2, 2)), np.zeros(2), np.zeros((2, 3))),
         lambda: _marshal.cut_ranges(np.zeros(1), np.ones(2), *NO_CUTS),
         lambda: _marshal.cut_ranges(np.zeros(2), np.ones(2), *NO_CUTS),
         lambda: _marshal.fill_panels(

@@ -495,6 +495,7 @@ def calibration(
     after: float | None = None,
     groups: int = 10,
     level: float = 0.95,
+    entry_groups: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Observed against predicted risk at one landmark and horizon, from `Fit.calibration`."""
@@ -507,6 +508,7 @@ def calibration(
         after=after,
         groups=groups,
         level=level,
+        entry_groups=entry_groups,
     )
     return checks.calibration(_axes(fit, ax), table)
 
@@ -521,11 +523,19 @@ def roc(
     horizon: float | None = None,
     after: float | None = None,
     cutoffs: ArrayLike | None = None,
+    entry_groups: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Each cause's ROC curve from `Fit.roc`, with any `cutoffs` marked on it."""
     at = partial(
-        fit.roc, visits, subjects, events=events, landmark=landmark, horizon=horizon, after=after
+        fit.roc,
+        visits,
+        subjects,
+        events=events,
+        landmark=landmark,
+        horizon=horizon,
+        after=after,
+        entry_groups=entry_groups,
     )
     marked = None if cutoffs is None else at(cutoffs=cutoffs)
     return checks.roc(_axes(fit, ax), at(), marked)

@@ -58,6 +58,17 @@ def test_a_root_is_found_though_the_covariance_is_barely_determined(n, shift, se
     assert z_scores(fit, associations).abs().max() < 3
 
 
+def test_the_guard_takes_over_where_the_likelihood_runs_away(monkeypatch):
+    expected = guarded()
+    monkeypatch.setattr("jointsurv.estimation.extremes._HAZARD_SPREAD", 1.0)
+    with pytest.warns(js.ConvergenceWarning, match="past any plausible size"):
+        NEGLECTFUL.fit(*cohort(), estimator="likelihood")
+    fit = NEGLECTFUL.fit(*cohort())
+    assert_same_fit(expected, fit, within=0.01)
+    assert np.isnan(fit.loglik)
+    assert "no maximum" in fit.summary()
+
+
 def test_the_summary_says_what_happened_and_why():
     text = " ".join(guarded().summary().split())
     assert "GUARDED" in text

@@ -174,7 +174,7 @@ class Solver:
         is_large = self.whole.subjects > _LARGE_COHORT
         stop = Stop(distance=0.3, reach=0.01 if is_large else 3e-4)
         if self._is_high_rank:  # There the Hessian is known less well.
-            stop = Stop(distance=1, reach=0.01)
+            stop = Stop(distance=1, reach=0.03)
         elif is_large:
             stop = replace(stop, distance=1)
         return _Stage(partial(probe.choose, tolerance=tolerance, max_nodes=max_nodes), stop)

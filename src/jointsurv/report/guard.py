@@ -124,8 +124,8 @@ def verdict(estimate: Estimate) -> str | None:
     if np.isnan(estimate.loglik):
         return (
             "These are GUARDED estimates, whose hazards are learnt from time at risk alone. The "
-            "likelihood has no maximum: it reads some flaw in a marker's model as ever stronger "
-            "selection before entry."
+            "likelihood has no maximum at plausible values: it reads some flaw in a marker's model "
+            "as ever stronger association, or selection before entry."
         )
     if check is None:
         return "passed: entrants' markers agree with the fitted selection before entry"
