@@ -2,7 +2,6 @@
 
 python bench/effects.py coverage [replicates]
 python bench/effects.py speed [subjects ...]
-python bench/effects.py intervals [subjects]
 """
 
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from prediction import case, coin_and_normal, followed, print_table, simulated
+from prediction import coin_and_normal, followed, print_table
 from threadpoolctl import threadpool_limits
 from workloads import cpu_seconds
 
@@ -115,15 +114,7 @@ def speed(*sizes):
     print_table(["Call", *table], [[name, *row] for name, row in table.iterrows()])
 
 
-def intervals(n=3000):
-    data = simulated("two-markers", n)
-    fit = case("two-markers").model.fit(*data, threads=1)
-    asked = {"landmark": "entry", "after": [1, 3, 5], "level": 0.95}
-    seconds = cpu_seconds(lambda: fit.predict_risk(*data, **asked), 1)
-    print(f"Risks with intervals at three horizons, two markers, {n:,} subjects: {seconds:.1f} s")
-
-
 if __name__ == "__main__":
     name, *numbers = sys.argv[1:] or ["speed"]
     with threadpool_limits(1):
-        {"coverage": coverage, "speed": speed, "intervals": intervals}[name](*map(int, numbers))
+        {"coverage": coverage, "speed": speed}[name](*map(int, numbers))
