@@ -2,7 +2,8 @@
 
     python bench/robustness.py [--cohorts 500]
 
-A converged fit must be at least as likely as the truth, where the model holds the truth. A
+A converged fit must be at least as likely as the truth, where the model holds the truth. One
+with no likelihood must have its associations within four standard errors of the truth. A
 diagnosis is false if a second fit, started from the true associations, finds a higher maximum.
 Separation by covariates is confirmed by a linear programme.
 """
@@ -129,6 +130,10 @@ def ending(seed: int) -> tuple[str, str]:
         fit = trial.model.fit(trial.visits, trial.subjects, threads=1)
     except js.DataError as error:
         return ("refused: no events" if events.empty else "UNCONFIRMED"), f"{detail}: {error}"
+    if fit.converged and np.isnan(fit.loglik):
+        gaps = [(fit.params[k] - v) / fit.std_errors[k] for k, v in trial.associations.items()]
+        is_near = np.all(np.abs(gaps) < 4)
+        return ("guarded, after the likelihood ran away" if is_near else "WRONG"), detail
     if fit.converged:
         is_sound = (
             np.isfinite(fit.std_errors).all()
