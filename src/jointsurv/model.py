@@ -29,7 +29,7 @@ from jointsurv.likelihood.prepared import Likelihood
 from jointsurv.spec import no_event
 from jointsurv.spec.entry import ENTRY_TREATMENTS
 from jointsurv.spec.model import Specification
-from jointsurv.threads import on_one_thread, using_threads
+from jointsurv.threads import using_threads
 
 
 def read_options(
@@ -107,7 +107,8 @@ class JointModel(Specification):
         return replace(self, **changes)
 
     def _compile(self, shards: Shards[Cohort], options: DataOptions) -> tuple[Layout, Census]:
-        with on_one_thread():
+        # On so many short NumPy calls, threads spend longer passing the GIL than they save.
+        with using_threads(1):
             census = take_census(self, shards, options)
             return Layout(self, learn(self, shards, list(census.events))), census
 

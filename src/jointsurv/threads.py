@@ -137,10 +137,3 @@ def threaded_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
             return list(pool.map(unless_cancelled, items))
         finally:
             stopped.set()
-
-
-@contextmanager
-def on_one_thread() -> Iterator[None]:
-    """For many short NumPy calls. Threads would spend longer passing the GIL than they saved."""
-    with within(replace(budget(), threads=1)):
-        yield

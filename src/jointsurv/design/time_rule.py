@@ -88,5 +88,6 @@ class TimeRule:
         """Nodes on the spells, with all of a subject's as one range."""
         spell, starts, stops = smooth_panels(cohort, spells, of_formulas, of_baselines)
         rows, clock, weights = self.filled(starts, stops)
-        points = Points.within(cohort, spells.where(spell), np.diff(rows), clock)
-        return Nodes(rows[offsets_of(spells.subject[spell], len(cohort))], points, weights)
+        panels = spells.where(spell)
+        points = Points.within(cohort, panels, np.diff(rows), clock)
+        return Nodes(rows[offsets_of(panels.subject, len(cohort))], points, weights)

@@ -58,11 +58,11 @@ class Control:
         parameters: Floats,
         quadrature: Quadrature,
         wanted: Collection[Derivative],
+        once: bool = False,
     ) -> Pass:
         """Over the subsample, unless the last one will do."""
         if last and "hessian" in wanted and last.has_hessian_at(parameters, quadrature):
             return last
-        once = quadrature.tolerance == self._finest.tolerance
         sums = self.subsample.sums(parameters, quadrature, wanted, once)
         return Pass(parameters, quadrature, sums.scaled(self.scale))
 
@@ -71,7 +71,7 @@ class Control:
     ) -> Sums:
         """What to add to the cohort's sums under that quadrature."""
         finest = replace(self._finest, split=quadrature.split)
-        self._exact = self._pass(self._exact, parameters, finest, wanted)
+        self._exact = self._pass(self._exact, parameters, finest, wanted, once=True)
         self._coarse = self._pass(self._coarse, parameters, quadrature, wanted)
         sums = self._exact.sums - self._coarse.sums
         self._correction = Pass(parameters, quadrature, sums) if sums.value > -np.inf else None

@@ -50,7 +50,7 @@ from jointsurv.likelihood.quadrature import (
     check_tolerance,
     first_node_limit,
 )
-from jointsurv.threads import on_one_thread, serial_blas
+from jointsurv.threads import serial_blas, using_threads
 
 _NO_SPREAD = 1e-4  # A sandwich's variance, as a share of the model's.
 _UNGUARDED = (
@@ -119,7 +119,7 @@ class _Fitting:
         refuse_empty(layout, shards, census, self.held)
         refuse_few_clusters(shards)
         self.parametrisation = Parametrisation(layout.parameters, self.held)
-        with on_one_thread():
+        with using_threads(1):  # Its NumPy calls are too short to share among threads.
             self.start = find_start(layout, shards, self.held)
         objective = Objective(layout, shards, options.backend)
         cost.refuse_high_rank(objective, options.max_rank)
